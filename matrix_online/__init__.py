@@ -1,0 +1,41 @@
+"""Online learning of density matrices and rotations in JAX, with proved regret bounds."""
+
+from matrix_online._core.grid import Grid
+from matrix_online._core.learner import Learner, State
+from matrix_online._runner.results import History, InvalidLossError
+from matrix_online._runner.run import run
+from matrix_online._runner.simulate import simulate
+from matrix_online.density._adahedge import AdaHedge
+from matrix_online.density._functions import (
+    commutative_product,
+    gibbs,
+    regret_matrix,
+    relative_entropy,
+)
+from matrix_online.density._hedge import Hedge
+from matrix_online.density._iprod import IProd
+from matrix_online.density._losses import LowRank
+from matrix_online.density._shared_squint import SharedSquint
+from matrix_online.density._squint import Squint
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AdaHedge",
+    "Grid",
+    "Hedge",
+    "History",
+    "IProd",
+    "InvalidLossError",
+    "Learner",
+    "LowRank",
+    "SharedSquint",
+    "Squint",
+    "State",
+    "commutative_product",
+    "gibbs",
+    "regret_matrix",
+    "relative_entropy",
+    "run",
+    "simulate",
+]

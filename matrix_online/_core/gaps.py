@@ -1,0 +1,66 @@
+"""AdaHedge's mixability gap: what a play loses beyond the best mixture at the same rate.
+
+Rate times gap is the relative entropy from the play before a round to the play after it. Taken as
+a difference of log-partitions it cancels, so these forms add only terms that are not negative.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from matrix_online._linalg.arrays import epsilon, squared_size
+from matrix_online._linalg.transforms import with_derivative_of
+
+
+def first_gap(gap: Array, loss_size: Array) -> Array:
+    """While the rate is infinite, a gap that is only rounding must not set the scale."""
+    return jnp.where(gap > 50 * epsilon(gap.dtype) * loss_size, gap, 0)
+
+
+def entropy_terms(log_p: Array, log_q: Array) -> tuple[Array, Array]:
+    """x = ln q - ln p, and p (e^x - 1 - x) / max(x^2, 1), which neither cancels nor overflows."""
+    p, x = jnp.exp(log_p), log_q - log_p
+    small = jnp.abs(x) < 2 * epsilon(x.dtype) ** 0.2
+    near = jnp.where(small | (jnp.abs(x) > 1), 1, x)
+    series = 1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120))
+    curvature = jnp.where(small, series, (jnp.expm1(near) - near) / near**2)
+    return x, jnp.where(jnp.abs(x) > 1, jnp.exp(log_q) - p * (1 + x), p * curvature)
+
+
+def relative_entropy_terms(log_p: Array, log_q: Array) -> Array:
+    """p (e^x - 1 - x): weighted by the squared overlaps, these sum to the relative entropy."""
+    x, terms = entropy_terms(log_p, log_q)
+    return terms * jnp.minimum(jnp.abs(x), 1) ** 2
+
+
+def mixability_gap(
+    before: Array, after: Array, overlaps: Array, regret: Array, temperature: Array
+) -> Array:
+    """The gap of a round that adds R to H, for the play exp(H / temperature) / trace.
+
+    `before` and `after` are the eigenvalues of H and H + R. `overlaps` and `regret` are I and R,
+    with the eigenvectors of H on the left and those of H + R on the right.
+
+    Late in a run, the rounding in the two decompositions exceeds R, and the overlaps show mostly
+    that. But overlap_jk x_jk = (R_jk - gap overlap_jk) / temperature exactly, so a second pass
+    reads the terms off R itself, and needs the overlaps only beside the small gap.
+    """
+    smooth = _soft_maximum(after, temperature) - _soft_maximum(before, temperature)
+    before, after, overlaps, regret, temperature = jax.lax.stop_gradient(
+        (before, after, overlaps, regret, temperature)
+    )
+    log_p = jax.nn.log_softmax((before - before[-1]) / temperature)[:, None]
+    log_q = jax.nn.log_softmax((after - after[-1]) / temperature)[None, :]
+    rough = (squared_size(overlaps) * relative_entropy_terms(log_p, log_q)).sum()
+
+    x, terms = entropy_terms(log_p, log_q)
+    step = regret / temperature.astype(regret.dtype)
+    moves = squared_size(step - rough.astype(step.dtype) * overlaps)
+    fine = (moves / jnp.maximum(x * x, 1) * terms).sum()
+    # A step far above the temperature brings its own rounding; then the overlaps are the better.
+    gap = temperature * jnp.where((squared_size(step) < 1e4).all(), fine, rough)
+    return with_derivative_of(gap, smooth)
+
+
+def _soft_maximum(values: Array, temperature: Array) -> Array:
+    return values[-1] + temperature * jax.nn.logsumexp((values - values[-1]) / temperature)

@@ -1,0 +1,75 @@
+"""The learning rates that Squint and iProd mix over."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from matrix_online._core import checks
+from matrix_online._core.pytree import Pytree
+from matrix_online._linalg.arrays import real_dtype
+
+_MOST_RATES = 64
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Grid(Pytree):
+    """Learning rates, and a prior over them. A round costs one Gibbs state for each rate.
+
+    Args:
+        rates: 1 to 64 numbers in (0, 1/2].
+        masses: A positive number for each rate. They are normalised, and equal by default.
+
+    Example:
+        >>> import matrix_online as mo
+        >>> mo.Grid([0.5, 0.25], [3, 1]).masses
+        array([0.75, 0.25])
+    """
+
+    rates: Any
+    masses: Any = None
+
+    def __post_init__(self) -> None:
+        rates = _vector("rates", self.rates, "K")
+        checks.integer("The number of rates", len(rates), 1, _MOST_RATES)
+        if not checks.is_traced(rates) and not np.all((rates > 0) & (rates <= 0.5)):
+            raise ValueError(f"rates must lie in (0, 1/2], got {rates}.")
+        masses = np.ones(len(rates)) if self.masses is None else self.masses
+        masses = _vector("masses", masses, len(rates))
+        if not checks.is_traced(masses) and not np.all((masses > 0) & np.isfinite(masses)):
+            raise ValueError(f"masses must be positive and finite, got {masses}.")
+        self._set(rates=rates, masses=masses / masses.sum())
+
+    @classmethod
+    def anytime(cls, size: int = 12) -> "Grid":
+        """The default: rates 2^-i with masses proportional to 1 / (i (i + 1)), i = 1..size."""
+        i = np.arange(1, checks.integer("size", size, 1, _MOST_RATES) + 1)
+        return cls(0.5**i, 1 / (i * (i + 1)))
+
+    @classmethod
+    def for_horizon(cls, T: int) -> "Grid":
+        """The shortest grid of the default kind that covers T rounds."""
+        rounds = checks.number("T", T, "at least 1", lambda x: x >= 1)
+        return cls.anytime(max(2, math.ceil(math.log2(rounds) / 2)))
+
+    def _arrays(self, dtype: DTypeLike) -> tuple[Array, Array]:
+        """The rates and the logarithms of their masses, in the precision of a state."""
+        real = real_dtype(dtype)
+        return jnp.asarray(self.rates, real), jnp.log(jnp.asarray(self.masses, real))
+
+
+def checked_grid(grid: Any) -> Grid:
+    if grid is None:
+        return Grid.anytime()
+    if not isinstance(grid, Grid):
+        raise TypeError(f"grid must be a Grid or None, got {grid!r}: use Grid(rates).")
+    return grid
+
+
+def _vector(name: str, value: Any, length: int | str) -> Any:
+    array = checks.shaped(name, value, (length,), real=True)
+    return checks.as_floats(array) if checks.is_traced(array) else checks.in_double(array)

@@ -1,0 +1,1 @@
+"""Matrix numerics. Nothing here knows what a learner is."""

@@ -1,0 +1,90 @@
+"""Small operations on stacks of matrices `(..., d, d)`, real or complex."""
+
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+
+from matrix_online._linalg.tuning import UNROLLED_PRODUCT_UP_TO
+
+Tree = TypeVar("Tree")
+
+
+def real_dtype(dtype: DTypeLike) -> np.dtype:
+    return jnp.finfo(dtype).dtype
+
+
+def epsilon(dtype: DTypeLike) -> float:
+    """The relative rounding of a dtype: 0 for integers, which are exact."""
+    return float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.inexact) else 0.0
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """A product in full precision. JAX's default is TF32 on GPUs and bfloat16 on TPUs."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def square_product(a: Array, b: Array) -> Array:
+    """The product of two square matrices; tiny ones skip the cost of a library call."""
+    dim = a.shape[-1]
+    if dim > UNROLLED_PRODUCT_UP_TO:
+        return matmul(a, b)
+    terms = [a[..., :, k : k + 1] * b[..., k : k + 1, :] for k in range(dim)]
+    return sum(terms[1:], terms[0])
+
+
+def adjoint(a: Array) -> Array:
+    return a.mT.conj()
+
+
+def hermitian_part(a: Array) -> Array:
+    return a / 2 + adjoint(a) / 2
+
+
+def squared_size(a: Array) -> Array:
+    """|a|^2 by entries, with a derivative at 0."""
+    return (a * a.conj()).real
+
+
+def trace(a: Array) -> Array:
+    """The real part of the trace. A strided slice reads d entries; `jnp.trace` reads d^2."""
+    dim = a.shape[-1]
+    flat = a.reshape(*a.shape[:-2], dim * dim)
+    return lax.slice_in_dim(flat, 0, None, dim + 1, axis=-1).real.sum(-1)
+
+
+def inner(a: Array, b: Array) -> Array:
+    """Re tr(a^H b), which is tr(ab) for Hermitian matrices."""
+    return (a.conj() * b).real.sum((-2, -1))
+
+
+def scale(factors: ArrayLike, a: Array) -> Array:
+    """Each matrix times its own number. The numbers line up with the leading axes."""
+    factors = jnp.asarray(factors, a.dtype)
+    return factors.reshape(factors.shape + (1,) * (a.ndim - factors.ndim)) * a
+
+
+def shift(a: Array, amounts: ArrayLike) -> Array:
+    """Each matrix plus its own multiple of the identity."""
+    return a + scale(amounts, jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=a.dtype), a.shape))
+
+
+def centre(a: Array) -> Array:
+    """The matrix less its mean eigenvalue."""
+    return shift(a, -trace(a) / a.shape[-1])
+
+
+def weighted_sum(weights: Array, matrices: Array) -> Array:
+    return scale(weights, matrices).sum(0)
+
+
+def unit_trace(a: Array) -> Array:
+    """The Hermitian part, scaled to trace one: takes the rounding out of a density matrix."""
+    return scale(1 / trace(a), hermitian_part(a))
+
+
+def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

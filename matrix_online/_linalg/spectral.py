@@ -1,0 +1,127 @@
+"""Functions of one Hermitian matrix through its eigenvalues, differentiable at ties.
+
+JAX differentiates eigenvectors, which is NaN at a repeated eigenvalue. Here they are constants:
+`decompose` carries the motion of the eigenvalues, and `matrix_function` adds that of the vectors
+by divided differences. So the eigenvalues may only feed functions that treat them all alike.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from matrix_online._linalg.arrays import adjoint, epsilon, hermitian_part, matmul
+from matrix_online._linalg.transforms import first_order_only
+
+
+class Spectrum(NamedTuple):
+    values: Array  # rising
+    vectors: Array  # columns
+
+
+def tie_tolerance(dtype: DTypeLike) -> float:
+    """Eigenvalues this close, relative to the largest in size, count as equal."""
+    return 2e-6 if epsilon(dtype) > 1e-10 else 1e-12
+
+
+@jax.custom_jvp
+def decompose(a: Array) -> Spectrum:
+    """The eigenpairs. A non-finite matrix never reaches the solver, and has NaN eigenvalues."""
+    finite = jnp.isfinite(a).all()
+    safe = jnp.where(finite, hermitian_part(a), 0)
+    values, vectors = jnp.linalg.eigh(safe, symmetrize_input=False)
+    return Spectrum(jnp.where(finite, values, jnp.nan), vectors)
+
+
+@decompose.defjvp
+def _decompose_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Spectrum, Spectrum]:
+    spectrum = decompose(first_order_only(primals[0]))
+    motion = diagonal_in(tangents[0], spectrum.vectors)
+    return spectrum, Spectrum(motion, jnp.zeros_like(spectrum.vectors))
+
+
+def diagonal_in(a: Array, basis: Array) -> Array:
+    return (basis.conj() * matmul(a, basis)).real.sum(0)
+
+
+def compose(vectors: Array, values: Array) -> Array:
+    return matmul(vectors * values.astype(vectors.dtype)[None, :], adjoint(vectors))
+
+
+def in_bases(a: Array, left: Array, right: Array) -> Array:
+    return matmul(adjoint(left), matmul(a, right))
+
+
+@jax.custom_jvp
+def matrix_function(a: Array, vectors: Array, images: Array, slopes: Array) -> Array:
+    """The matrix with the eigenvectors of `a` and the eigenvalues `images`.
+
+    `slopes[j, k]` is the divided difference of the images between eigenvalues j and k. Only
+    derivatives read `a` and `slopes`.
+    """
+    return compose(vectors, images)
+
+
+@matrix_function.defjvp
+def _matrix_function_jvp(
+    primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Array, Array]:
+    _, vectors, images, slopes = primals
+    d_a, _, d_images, _ = tangents
+    turning = slopes.astype(vectors.dtype) * in_bases(hermitian_part(d_a), vectors, vectors)
+    diagonal = jnp.eye(len(images), dtype=bool)
+    motion = jnp.where(diagonal, d_images.astype(vectors.dtype)[None, :], turning)
+    return compose(vectors, images), matmul(vectors, matmul(motion, adjoint(vectors)))
+
+
+def differences(values: Array) -> Array:
+    return values[:, None] - values[None, :]
+
+
+def exponential_slopes(exponents: Array, images: Array) -> Array:
+    """Divided differences of images = constant * exp(exponents), with no cancellation."""
+    gap = jnp.abs(differences(exponents))
+    safe = jnp.where(gap > 0, gap, 1)
+    larger = jnp.maximum(images[:, None], images[None, :])
+    return larger * jnp.where(gap > 0, -jnp.expm1(-safe) / safe, 1)
+
+
+def divided_differences(values: Array, images: Array, derivatives: ArrayLike = 0.0) -> Array:
+    """Divided differences of any images; a tie takes the derivative."""
+    gap = differences(values)
+    tied = jnp.abs(gap) <= tie_tolerance(values.dtype) * jnp.abs(values).max()
+    limits = jnp.broadcast_to(derivatives, gap.shape)
+    return jnp.where(tied, limits, differences(images) / jnp.where(tied, 1, gap))
+
+
+def softmax_matrix(a: Array, spectrum: Spectrum, rate: ArrayLike = 1.0) -> Array:
+    """exp(rate * a) / its trace."""
+    exponents = (spectrum.values - spectrum.values[-1]) * rate
+    images = jax.nn.softmax(exponents)
+    slopes = exponential_slopes(exponents, images) * rate
+    return matrix_function(a, spectrum.vectors, images, slopes)
+
+
+def logarithm(a: Array, spectrum: Spectrum, kernel: ArrayLike = False) -> Array:
+    """ln a, taken as 0 on the eigenvectors that `kernel` marks."""
+    values = jnp.where(kernel, 1, spectrum.values)
+    logs = jnp.log(values)
+    slopes = 1 / exponential_slopes(logs, values)
+    return matrix_function(a, spectrum.vectors, logs, slopes)
+
+
+def top_shares(values: Array, rank: int) -> Array:
+    """1 for each of the top `rank` eigenvalues; those tied with the last share what is left."""
+    last = values[-rank]
+    tied = jnp.abs(values - last) <= tie_tolerance(values.dtype) * jnp.abs(values).max()
+    above = (values > last) & ~tied
+    share = (rank - above.sum(dtype=values.dtype)) / tied.sum(dtype=values.dtype)
+    return jnp.where(above, 1, jnp.where(tied, share, 0 * last))
+
+
+def top_projector(a: Array, spectrum: Spectrum, rank: int) -> Array:
+    shares = top_shares(spectrum.values, rank)
+    slopes = divided_differences(spectrum.values, shares)
+    return matrix_function(a, spectrum.vectors, shares, slopes)

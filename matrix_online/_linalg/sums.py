@@ -1,0 +1,50 @@
+"""Sums that do not drift over long runs."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+
+from matrix_online._linalg.arrays import scale
+
+
+class Sum(NamedTuple):
+    """Kahan's running sum. `total` is the value; `excess` is what rounding added to it."""
+
+    total: Array
+    excess: Array
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...], dtype: DTypeLike) -> "Sum":
+        return cls(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype))
+
+    def plus(self, term: Array) -> "Sum":
+        corrected = term - self.excess
+        total = self.total + corrected
+        return Sum(total, (total - self.total) - corrected)
+
+    def times(self, factor: ArrayLike) -> "Sum":
+        return Sum(scale(factor, self.total), scale(factor, self.excess))
+
+
+def totals_of(sums: Any) -> Any:
+    """A pytree of `Sum`s, with each replaced by its value."""
+    return jax.tree.map(lambda s: s.total, sums, is_leaf=lambda node: isinstance(node, Sum))
+
+
+def running_sums(terms: Array, decays: Array | None = None) -> Array:
+    """s_t = decay_t * (s_{t-1} + term_t) from s = 0, along the first axis, in logarithmic depth."""
+    if decays is None:
+        return lax.associative_scan(jnp.add, terms)
+
+    def join(early: tuple[Array, Array], late: tuple[Array, Array]) -> tuple[Array, Array]:
+        return early[0] * late[0], scale(late[0], early[1]) + late[1]
+
+    return lax.associative_scan(join, (decays, scale(decays, terms)))[1]
+
+
+def before_each_round(first: Array, after: Array) -> Array:
+    """The values that each round of a block starts from, given those that each round leaves."""
+    return jnp.concatenate([first[None], after[:-1]])

@@ -1,0 +1,65 @@
+"""What it takes for fast code to work under `grad`, `vmap` and `shard_map`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from matrix_online._linalg.arrays import Tree, select
+
+
+def differentiated_as(fast: Callable[..., Tree], plain: Callable[..., Tree]) -> Callable[..., Tree]:
+    """`fast`, replaced by the equal function `plain` wherever a derivative is taken."""
+    function = jax.custom_jvp(lambda *args: fast(*args))
+    function.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+    return function
+
+
+def with_derivative_of(accurate: Array, smooth: Array) -> Array:
+    """The value of `accurate` and the derivative of `smooth`: two forms of one quantity."""
+    return jax.lax.stop_gradient(accurate) + _zero_with_derivative(smooth)
+
+
+@jax.custom_jvp
+def _zero_with_derivative(x: Array) -> Array:
+    return jnp.zeros_like(x)
+
+
+_zero_with_derivative.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))
+
+
+@jax.custom_jvp
+def first_order_only(x: Array) -> Array:
+    """Marks the point of a derivative rule that would give a wrong second derivative."""
+    return x
+
+
+@first_order_only.defjvp
+def _refuse_second_derivative(primals: Any, tangents: Any) -> NoReturn:
+    raise NotImplementedError("matrix_online has first derivatives only; this is a second one.")
+
+
+def merging_vmap(function: Callable[[Array], Tree]) -> Callable[[Array], Tree]:
+    """For a function of a stack of independent items: `vmap` makes the stack longer."""
+    merged = jax.custom_batching.custom_vmap(function)
+
+    @merged.def_vmap
+    def rule(size: int, batched: Any, stacks: Array) -> tuple[Any, Any]:
+        results = merged(stacks.reshape(size * stacks.shape[1], *stacks.shape[2:]))
+        results = jax.tree.map(lambda x: x.reshape(*stacks.shape[:2], *x.shape[1:]), results)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return merged
+
+
+def varying_like(tree: Tree, *sources: Any) -> Tree:
+    """`tree`, typed as varying over each mesh axis that a source varies over.
+
+    Inside `shard_map`, a loop refuses a constant carry that its body makes vary. `zeros_like`
+    keeps that type, and XLA removes the selection.
+    """
+    flags = [jnp.zeros_like(leaf, bool, shape=()) for leaf in jax.tree.leaves(sources)]
+    return select(functools.reduce(jnp.logical_or, flags), tree, tree)

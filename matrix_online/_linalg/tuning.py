@@ -1,0 +1,25 @@
+"""Every choice that rests on a measurement. `python -m benchmarks choices` repeats them.
+
+A platform that is not in `MEASURED` gets `eigh` and the scan from `"auto"`.
+"""
+
+from typing import NamedTuple
+
+
+class Crossovers(NamedTuple):
+    """The largest dimension at which each choice beats its plain alternative."""
+
+    matmul: int  # method="matmul" over "eigh"
+    parallel_sweeps: int  # solver="parallel" over "scan", for Squint and iProd
+    parallel_pass: int  # the same, for the learners that need one pass
+
+
+MEASURED = {"cpu": Crossovers(matmul=4096, parallel_sweeps=0, parallel_pass=0)}
+
+# Products written as multiply-adds, which XLA fuses with their neighbours.
+UNROLLED_PRODUCT_UP_TO = 8
+UNROLLED_EXPONENTIAL_UP_TO = 16
+
+# On CPU, a batch of matrices this small goes on the last axis, this many at a time.
+BATCH_LAST_UP_TO = 5
+BATCH_LAST_TILE = 128

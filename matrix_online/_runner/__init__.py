@@ -1,0 +1,1 @@
+"""Long sequences: `run` and `simulate`, for any learner of the protocol."""

@@ -1,0 +1,186 @@
+"""`run`: a learner on a given sequence of losses."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from matrix_online._core import checks
+from matrix_online._core.learner import Learner, State
+from matrix_online._linalg.arrays import real_dtype
+from matrix_online._linalg.transforms import varying_like
+from matrix_online._runner import driver
+from matrix_online._runner.driver import OnInvalid, Options
+from matrix_online._runner.results import History
+from matrix_online._runner.rounds import Outcome, Progress, Record, Recorder
+from matrix_online._runner.solvers import Solver, chunk_size, play_chunk
+
+
+def run(
+    learner: Learner,
+    losses: Any,
+    *,
+    state: State | None = None,
+    record: Record | None = None,
+    record_every: int = 1,
+    solver: Solver = "auto",
+    on_invalid: OnInvalid = "auto",
+    progress: bool = False,
+) -> tuple[State, History]:
+    """Plays a sequence of losses, in memory that does not grow with its length beyond the history.
+
+    It works under `jit`, `vmap`, `grad` and `shard_map`.
+
+    Args:
+        learner: Any learner of this library.
+        losses: An array, list, memory map or `LowRank` with time first; `(xs, ys)` for rotations.
+            An iterator is read as chunks of that kind, of any lengths.
+        state: The state to go on from. None starts afresh, in JAX's default precision, and
+            complex if the losses are.
+        record: A function of `(learner, state)`, whose values go to `history.records`.
+        record_every: Record after every so many rounds of this call.
+        solver: "scan", "parallel" (blocks of rounds at once), or "auto" (the one measured faster).
+        on_invalid: "raise" an `InvalidLossError`, or "skip" the round. "auto" raises, except
+            under a trace, where it skips.
+        progress: Show a progress bar.
+
+    Returns:
+        The last state, and the `History`.
+
+    Example:
+        >>> import matrix_online as mo
+        >>> losses = 2 * [[[1, 0], [0, 0]]]
+        >>> state, history = mo.run(mo.Hedge(2, learning_rate=1.0), losses)
+        >>> print(history.loss.round(3))
+        [0.5   0.269]
+    """
+    options = Options.checked(learner, record, record_every, on_invalid, progress)
+    solver = _choose_solver(learner, solver, record)
+    later = losses if isinstance(losses, Iterator) else None
+    first = [losses] if later is None else list(itertools.islice(later, 1))
+    first = [learner._parse("losses", chunk, ("T",)) for chunk in first]
+    if state is None:
+        state = learner.init(complex if checks.has_complex(first) else None)
+    state = learner._read_state(state)
+    dtype = state.play.dtype
+    checks.check_castable("losses", first, dtype)
+    chunks = itertools.chain(first, _read_chunks(learner, later or iter(()), dtype))
+
+    if options.under_trace(learner, state, first):
+        whole = jax.tree.map(_join, *(list(chunks) or [learner._parse("losses", [], ("T",))]))
+        return _run_traced(learner, state, whole, solver, options.recorder)
+    stretches = (
+        stretch
+        for chunk in chunks
+        for stretch in _stretches(learner, state, chunk, solver, options)
+    )
+    total = _length(first) if later is None else None
+    return driver.drive(learner, state, stretches, total, options)
+
+
+def _choose_solver(learner: Learner, solver: Solver, record: Record | None) -> Solver:
+    checks.choice("solver", solver, get_args(Solver))
+    obstacle = learner._why_not_parallel() or (record and "record needs every round's state")
+    if solver == "parallel" and obstacle:
+        raise ValueError(f'solver="parallel" cannot be used: {obstacle}. Use solver="scan".')
+    if solver == "auto":
+        pays = not obstacle and jax.default_backend() in learner._parallel_platforms()
+        return "parallel" if pays else "scan"
+    return solver
+
+
+def _read_chunks(learner: Learner, chunks: Iterator[Any], dtype: np.dtype) -> Iterator[Any]:
+    for chunk in chunks:
+        try:
+            chunk = learner._parse("a chunk of losses", chunk, ("T",))
+            checks.check_castable("a chunk of losses", chunk, dtype)
+        except (TypeError, ValueError) as error:
+            raise driver.UnreadableChunk(str(error)) from error
+        yield chunk
+
+
+def _length(losses: Any) -> int:
+    return len(jax.tree.leaves(losses)[0])
+
+
+def _chunk_size_for(learner: Learner, state: State, losses: Any, solver: Solver) -> int:
+    entries = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(losses))
+    return chunk_size(learner, state, solver, entries * state.play.dtype.itemsize)
+
+
+def _stretches(
+    learner: Learner, state: State, losses: Any, solver: Solver, options: Options
+) -> Iterator[tuple[driver.Advance, int]]:
+    """Cuts losses into stretches of one size, so that all share one compiled program."""
+    size, length = _chunk_size_for(learner, state, losses, solver), _length(losses)
+    for start in range(0, length, size):
+        padded = jax.tree.map(functools.partial(_window, start=start, size=size), losses)
+        advance = functools.partial(
+            _advance, learner, padded, solver=solver, recorder=options.recorder
+        )
+        yield advance, min(size, length - start)
+
+
+def _window(array: Any, start: int, size: int) -> Any:
+    if isinstance(array, jax.Array) and jax.default_backend() != "cpu":
+        return _take(checks.as_floats(array), start, size)  # stays on the device
+    window = checks.as_floats(np.asarray(array)[start : start + size])
+    if len(window) < size:
+        window = np.concatenate(
+            [window, np.zeros((size - len(window), *window.shape[1:]), window.dtype)]
+        )
+    return window
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def _take(array: Array, start: Array, size: int) -> Array:
+    return jnp.take(array, start + jnp.arange(size, dtype=jnp.int32), axis=0, mode="clip")
+
+
+@functools.partial(jax.jit, static_argnames=("solver", "recorder"))
+def _advance(
+    learner: Learner,
+    losses: Any,
+    state: State,
+    phase: Array,
+    count: Array,
+    solver: Solver,
+    recorder: Recorder,
+) -> tuple[Progress, Outcome]:
+    progress = Progress(state, recorder.empty(learner, state, _length(losses)), phase)
+    return play_chunk(learner, progress, losses, count, solver, recorder, stop_early=True)
+
+
+def _join(*parts: Any) -> Any:
+    floats = [checks.as_floats(part) for part in parts]
+    return floats[0] if len(floats) == 1 else jnp.concatenate(floats)
+
+
+@functools.partial(jax.jit, static_argnames=("solver", "recorder"))
+def _run_traced(
+    learner: Learner, state: State, losses: Any, solver: Solver, recorder: Recorder
+) -> tuple[State, History]:
+    """A scan over chunks of equal size, with fewer padded rounds than there are chunks."""
+    length = _length(losses)
+    records = recorder.empty(learner, state, length)
+    if length == 0:
+        nothing = Outcome(jnp.zeros(0, real_dtype(state.play.dtype)), jnp.zeros(0, jnp.int32))
+        return state, driver.history_of(nothing, records, 0, 0)
+    chunks = math.ceil(length / _chunk_size_for(learner, state, losses, solver))
+    size = math.ceil(length / chunks)
+
+    def one_chunk(progress: Progress, start: Array) -> tuple[Progress, Outcome]:
+        window = losses if chunks == 1 else jax.tree.map(lambda x: _take(x, start, size), losses)
+        count = jnp.minimum(length - start, size)
+        return play_chunk(learner, progress, window, count, solver, recorder, stop_early=False)
+
+    start = Progress(*varying_like((state, records), learner, state, losses), jnp.int32(0))
+    end, outcome = lax.scan(one_chunk, start, size * jnp.arange(chunks, dtype=jnp.int32))
+    outcome = jax.tree.map(jnp.ravel, outcome)
+    return end.state, driver.history_of(outcome, end.records, length, length // recorder.every)

@@ -1,0 +1,93 @@
+"""`simulate`: a learner against an adversary that makes each loss on the device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from matrix_online._core import checks
+from matrix_online._core.learner import Learner, State
+from matrix_online._linalg.transforms import varying_like
+from matrix_online._runner import driver
+from matrix_online._runner.driver import OnInvalid, Options
+from matrix_online._runner.results import History
+from matrix_online._runner.rounds import Outcome, Progress, Record, Recorder, play_rounds
+from matrix_online._runner.solvers import chunk_size
+
+Adversary = Callable[[Array, State], Any]
+
+
+def simulate(
+    learner: Learner,
+    adversary: Adversary,
+    *,
+    rounds: int,
+    key: Array | None = None,
+    state: State | None = None,
+    record: Record | None = None,
+    record_every: int = 1,
+    on_invalid: OnInvalid = "auto",
+    progress: bool = False,
+) -> tuple[State, History]:
+    """Plays against `adversary(key, state) -> loss`, a JAX function that may read `state.play`.
+
+    A round's key is folded from `key` and the state's counters, so a run that is resumed with the
+    same key goes on as the unbroken one would. `key=None` is `jax.random.key(0)`. The other
+    arguments and the results are those of `run`.
+
+    Example:
+        >>> import matrix_online as mo
+        >>> learner = mo.AdaHedge(2)
+        >>> state, history = mo.simulate(learner, lambda key, state: state.play, rounds=10)
+        >>> print(history.loss.sum())
+        5.0
+    """
+    options = Options.checked(learner, record, record_every, on_invalid, progress)
+    rounds = checks.integer("rounds", rounds, 0)
+    if not callable(adversary):
+        raise TypeError(f"adversary must be a function of (key, state), got {adversary!r}.")
+    key = jax.random.key(0) if key is None else key
+    fresh = state is None
+    state = learner._read_state(learner.init() if state is None else state)
+    sample = jax.make_jaxpr(adversary)(key, state)
+    if fresh and any(jnp.iscomplexobj(result) for result in sample.out_avals):
+        state = learner.init(complex)
+
+    advance = functools.partial(
+        _advance, learner, key, adversary=adversary, recorder=options.recorder
+    )
+    if options.under_trace(learner, state, key, sample.consts):
+        end, outcome = advance(state, jnp.int32(0), rounds, size=rounds, stop_early=False)
+        return end.state, driver.history_of(outcome, end.records, rounds, rounds // record_every)
+    size = chunk_size(learner, state, "scan")
+    advance = functools.partial(advance, size=size, stop_early=True)
+    stretches = ((advance, min(size, rounds - start)) for start in range(0, rounds, size))
+    return driver.drive(learner, state, stretches, rounds, options)
+
+
+@functools.partial(jax.jit, static_argnames=("adversary", "recorder", "size", "stop_early"))
+def _advance(
+    learner: Learner,
+    key: Array,
+    state: State,
+    phase: Array,
+    count: Array,
+    adversary: Adversary,
+    recorder: Recorder,
+    size: int,
+    stop_early: bool,
+) -> tuple[Progress, Outcome]:
+    dtype = state.play.dtype
+
+    def next_loss(state: State, _: None) -> tuple[Any, Array]:
+        round_key = jax.random.fold_in(jax.random.fold_in(key, state.rounds), state.rejected)
+        loss = learner._read_loss(adversary(round_key, state), dtype)
+        return learner._screen(jax.tree.map(jnp.asarray, loss), dtype)
+
+    # The key or the adversary may be all that varies over a mesh; one unused loss tells.
+    state = varying_like(state, next_loss(state, None))
+    progress = Progress(state, recorder.empty(learner, state, size), phase)
+    return play_rounds(learner, progress, next_loss, None, size, count, recorder, stop_early)

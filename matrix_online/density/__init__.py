@@ -1,0 +1,1 @@
+"""Learners that play density matrices. Import them from `matrix_online` itself."""

@@ -1,0 +1,148 @@
+"""Functions of density matrices.
+
+Each takes one instance; `vmap` it for many. A bad value raises if it is concrete. Under a trace,
+where nothing can raise, input that is not finite or not Hermitian gives NaN.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from matrix_online._core import checks
+from matrix_online._linalg import spectral
+from matrix_online._linalg.arrays import adjoint, epsilon, hermitian_part, inner, matmul, scale
+from matrix_online._linalg.gibbs import METHODS, Method, gibbs_state, gibbs_states
+from matrix_online.density._losses import as_matrix, is_hermitian, parse_loss, regret_of
+
+
+def gibbs(A: Any, *, method: Method = "auto") -> Array:
+    """exp(A) / tr exp(A) of a Hermitian matrix. It never overflows, and has a derivative at ties.
+
+    Example:
+        >>> import matrix_online as mo
+        >>> print(mo.gibbs([[1000, 1], [1, 1000]]).round(3))
+        [[0.5   0.381]
+         [0.381 0.5  ]]
+    """
+    checks.choice("method", method, METHODS)
+    A = checks.square_matrix("A", A)
+    checks.check_hermitian("A", A)
+    return _gibbs(A, method)
+
+
+def regret_matrix(W: Any, L: Any) -> Array:
+    """tr(WL) I - L. Its pairing with a comparator is the regret of one round.
+
+    Example:
+        >>> import matrix_online as mo
+        >>> print(mo.regret_matrix([[0.5, 0], [0, 0.5]], [[1, 0], [0, 0]]).diagonal())
+        [-0.5  0.5]
+    """
+    W = checks.square_matrix("W", W)
+    return _regret_matrix(W, jax.tree.map(checks.as_floats, parse_loss("L", L, (), len(W))))
+
+
+def relative_entropy(W: Any, U: Any = None) -> Array:
+    """tr W (ln W - ln U), in nats. `U=None` is I/d. Infinite if W has mass on the kernel of U.
+
+    Example:
+        >>> import matrix_online as mo
+        >>> print(f"{mo.relative_entropy([[1, 0], [0, 0]]):.4f}")
+        0.6931
+    """
+    W = checks.density_matrix("W", W)
+    return _relative_entropy(W, None if U is None else checks.density_matrix("U", U, len(W)))
+
+
+def commutative_product(A: Any, B: Any) -> Array:
+    """exp(ln A + ln B) of positive semidefinite matrices, on the space that both ranges share.
+
+    That is the limit of (A^(1/n) B^(1/n))^n. It jumps where A or B becomes singular.
+
+    Example:
+        >>> import matrix_online as mo
+        >>> print(f"{mo.commutative_product([[1, 0], [0, 0]], [[2, 1], [1, 2]])[0, 0] ** 2:.3f}")
+        3.000
+    """
+    A = checks.square_matrix("A", A)
+    B = checks.square_matrix("B", B, len(A))
+    checks.check_semidefinite("A", A)
+    checks.check_semidefinite("B", B)
+    return _commutative_product(A, B)
+
+
+def negative_entropy(weights: Array) -> Array:
+    """sum p ln p, where 0 ln 0 = 0 and rounding may have left a weight below 0."""
+    safe = jnp.where(weights <= 0, 1, weights)
+    return (safe * jnp.log(safe)).sum()
+
+
+@functools.partial(jax.jit, static_argnames="method")
+def _gibbs(a: Array, method: Method) -> Array:
+    return gibbs_state(_hermitian_or_nan(a, _common_dtype(a)), method)
+
+
+@jax.jit
+def _regret_matrix(play: Array, loss: Any) -> Array:
+    dtype = _common_dtype(play, loss)
+    return regret_of(play.astype(dtype), as_matrix(loss, dtype))
+
+
+@jax.jit
+def _relative_entropy(play: Array, prior: Array | None) -> Array:
+    dtype = _common_dtype(play, prior)
+    tolerance = _kernel_tolerance(play, prior)
+    play = _hermitian_or_nan(play, dtype)
+    entropy = negative_entropy(spectral.decompose(play).values)
+    if prior is None:
+        return jnp.maximum(entropy + float(np.log(len(play))), 0)
+    kernel, log_prior = _kernel_and_log(prior, dtype)
+    divergence = jnp.maximum(entropy - inner(play, log_prior), 0)
+    return jnp.where(inner(play, kernel) > tolerance, jnp.inf, divergence)
+
+
+@jax.jit
+def _commutative_product(a: Array, b: Array) -> Array:
+    dtype = _common_dtype(a, b)
+    (kernel_a, log_a), (kernel_b, log_b) = _kernel_and_log(a, dtype), _kernel_and_log(b, dtype)
+    outside, vectors = spectral.decompose(kernel_a + kernel_b)
+    shared = outside <= 2 * _kernel_tolerance(a, b)
+    basis = jnp.where(shared[None, :], vectors, 0)
+    exponent = spectral.in_bases(log_a + log_b, basis, basis)
+    # The unused diagonal entries go below the others, so that they do not swamp a tiny product.
+    unused = jnp.diag(~shared)
+    exponent = jnp.where(unused, exponent.diagonal().real.min().astype(dtype), exponent)
+    states, log_partitions = gibbs_states(exponent[None], "eigh")
+    product = scale(jnp.exp(log_partitions[0]), states[0])
+    return hermitian_part(matmul(basis, matmul(product, adjoint(basis))))
+
+
+def _common_dtype(*trees: Any) -> np.dtype:
+    with jax.numpy_dtype_promotion("standard"):
+        return jnp.result_type(np.float32, *(leaf.dtype for leaf in jax.tree.leaves(trees)))
+
+
+def _hermitian_or_nan(a: Array, dtype: np.dtype) -> Array:
+    wide = a.astype(dtype)
+    tolerance = checks.rounding(a.dtype) * jnp.abs(wide).max()
+    valid = jnp.isfinite(wide).all() & is_hermitian(wide, tolerance)
+    return jnp.where(valid, hermitian_part(wide), jnp.nan)
+
+
+def _kernel_tolerance(*trees: Any) -> float:
+    """An eigenvalue this small, beside the largest, is a zero with rounding on it."""
+    dtypes = [leaf.dtype for leaf in jax.tree.leaves(trees)]
+    return max(max(spectral.tie_tolerance(dtype), epsilon(dtype) / 2) for dtype in dtypes)
+
+
+def _kernel_and_log(given: Array, dtype: np.dtype) -> tuple[Array, Array]:
+    """The projector on the kernel, and the logarithm on the range."""
+    a = _hermitian_or_nan(given, dtype)
+    values, vectors = spectrum = spectral.decompose(a)
+    kernel = values <= _kernel_tolerance(given) * values[-1]
+    projector = spectral.compose(vectors, kernel.astype(values.dtype))
+    return projector, spectral.logarithm(a, spectrum, kernel)

@@ -1,0 +1,149 @@
+"""Matrix Hedge."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from matrix_online._core import checks
+from matrix_online._core.learner import State, Update, saturating_add
+from matrix_online._core.pytree import STATIC
+from matrix_online._linalg.arrays import real_dtype, scale, unit_trace
+from matrix_online._linalg.gibbs import gibbs_state, gibbs_states
+from matrix_online._linalg.spectral import decompose
+from matrix_online._linalg.sums import Sum, before_each_round, running_sums
+from matrix_online.density._base import HasMethod, HasPrior, HasRange, provisional_sums
+from matrix_online.density._losses import Loss, expected_loss, regret_of
+
+
+class HedgeState(NamedTuple):
+    regret: Sum
+    log_prior: Array
+    depth: Array  # -ln of the prior's least eigenvalue: the price of a rising rate
+    slack: Sum  # the part of the bound that no comparator changes
+    temperature: Array  # 1 / the last rate that was charged a loss; 0 at the start
+    certified: Array  # whether every such rate was positive
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Hedge(HasMethod, HasRange, HasPrior):
+    """Matrix Hedge, also called matrix exponentiated gradient or matrix multiplicative weights.
+
+    Round t plays exp(ln U - rate_t (L_1 + .. + L_{t-1})), scaled to trace one.
+
+    For losses in [0, 1] and U = I/d, the default rate sqrt(4 ln d / t) keeps the regret under
+    sqrt(T ln d), and `horizon=T` keeps it under sqrt(T ln d / 2). `bound` covers any positive
+    rates and any prior. A round costs one Gibbs state, O(d^3).
+
+    Args:
+        dim: The size d of the matrices, at least 2.
+        learning_rate: A constant rate. Give at most one of this and the next two.
+        horizon: The number of rounds H to tune for; the rate is sqrt(8 ln d / H).
+        schedule: An optax schedule: rate_t = schedule(t - 1). After a rate that is not positive,
+            `bound` is infinite.
+        prior, loss_range, method: As for `Squint`. Rates apply to losses mapped to [0, 1].
+
+    Example:
+        >>> import matrix_online as mo
+        >>> learner = mo.Hedge(2, learning_rate=1.0)
+        >>> state, W = learner.step(learner.init(), [[1, 0], [0, 0]])
+        >>> print(W.diagonal().round(3))
+        [0.269 0.731]
+
+    Reference:
+        Tsuda, Rätsch and Warmuth (2005); Warmuth and Kuzmin (2006).
+    """
+
+    learning_rate: Any = None
+    horizon: Any = None
+    schedule: Callable[[Array], Any] | None = dataclasses.field(default=None, metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.at_most_one(
+            learning_rate=self.learning_rate, horizon=self.horizon, schedule=self.schedule
+        )
+        if callable(self.learning_rate):
+            raise TypeError("learning_rate must be a number; pass a function as schedule=.")
+        if self.schedule is not None and not callable(self.schedule):
+            raise TypeError(f"schedule must be a function of the count, got {self.schedule!r}.")
+        if self.learning_rate is not None:
+            self._set(learning_rate=checks.positive("learning_rate", self.learning_rate))
+        if self.horizon is not None:
+            self._set(horizon=checks.horizon(self.horizon))
+
+    def _rate(self, rounds: Array, dtype: np.dtype) -> Array:
+        """The rate of the play that follows `rounds` rounds."""
+        real = real_dtype(dtype)
+        if self.schedule is not None:
+            with jax.numpy_dtype_promotion("standard"):  # schedules mix integers and floats
+                rate = checks.shaped("The schedule's value", self.schedule(rounds), (), real=True)
+            return jnp.asarray(rate, real)
+        if self.learning_rate is not None:
+            return jnp.asarray(self.learning_rate, real)
+        if self.horizon is not None:
+            return jnp.sqrt(8 * math.log(self.dim) / jnp.asarray(self.horizon, real))
+        return jnp.sqrt(4 * math.log(self.dim) / (rounds.astype(real) + 1))
+
+    def _start(self, dtype: np.dtype) -> tuple[Array, HedgeState]:
+        prior, log_prior = self._prior_and_log(dtype)
+        real = real_dtype(dtype)
+        least = log_prior[0, 0].real if self.prior is None else decompose(log_prior).values[0]
+        zero = jnp.zeros((), real)
+        regret, slack = Sum.zeros(prior.shape, dtype), Sum.zeros((), real)
+        return prior, HedgeState(regret, log_prior, -least, slack, zero, jnp.array(True))
+
+    def _update(self, state: State, loss: Loss) -> Update:
+        old, matrix = state.private, loss.matrix()
+        rate = self._rate(state.rounds, matrix.dtype)
+        cost, temperature = _charge(rate, old.temperature, old.depth)
+        new = old._replace(
+            regret=old.regret.plus(regret_of(state.play, matrix)),
+            slack=old.slack.plus(cost),
+            temperature=temperature,
+            certified=old.certified & (rate > 0),
+        )
+        next_rate = self._rate(saturating_add(state.rounds, jnp.int32(1)), matrix.dtype)
+        play = gibbs_state(old.log_prior + scale(next_rate, new.regret.total), self.method)
+        return Update(play, new, self._in_callers_units(expected_loss(state.play, matrix)))
+
+    def _why_not_parallel(self) -> None:
+        return None
+
+    def _update_block(self, state: State, losses: Loss, valid: Array) -> tuple[Update, Array]:
+        old, dtype = state.private, state.play.dtype
+        matrices, _, totals = provisional_sums(state, losses)
+        rate_after = jax.vmap(lambda rounds: self._rate(rounds, dtype))
+        counts = running_sums(valid.astype(jnp.int32))
+        exponents = scale(rate_after(saturating_add(state.rounds, counts)), totals)
+        after = gibbs_states(old.log_prior[None] + exponents, self.method)[0]
+        plays = before_each_round(state.play, after)
+
+        # The valid rounds are charged the next counts[-1] rates, wherever in the block they fall.
+        ahead = jnp.arange(len(valid), dtype=jnp.int32)
+        rates, charged = rate_after(saturating_add(state.rounds, ahead)), ahead < counts[-1]
+        temperatures = _charge(rates, 0 * rates, old.depth)[1]
+        costs = _charge(rates, before_each_round(old.temperature, temperatures), old.depth)[0]
+        new = old._replace(
+            regret=old.regret.plus(jax.vmap(regret_of)(plays, matrices).sum(0)),
+            slack=old.slack.plus(jnp.where(charged, costs, 0).sum()),
+            temperature=temperatures[counts[-1] - 1],
+            certified=old.certified & (rates > 0).all(where=charged),
+        )
+        paid = self._in_callers_units(jax.vmap(expected_loss)(plays, matrices))
+        return Update(unit_trace(after[-1]), new, paid), jnp.array(True)
+
+    def _guarantee(self, state: State, comparator: Array, divergence: Array) -> Array:
+        own = state.private
+        return jnp.where(own.certified, divergence * own.temperature + own.slack.total, jnp.inf)
+
+
+def _charge(rate: Array, last_temperature: Array, depth: Array) -> tuple[Array, Array]:
+    """What a round at this rate adds to the bound, and its temperature."""
+    temperature = 1 / jnp.where(rate > 0, rate, 1)
+    return rate / 8 + depth * jnp.maximum(last_temperature - temperature, 0), temperature

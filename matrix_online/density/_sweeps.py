@@ -1,0 +1,123 @@
+"""A block of Squint or iProd rounds, solved at once.
+
+A play reaches later rounds through one number only, the loss it paid. So guess those numbers,
+form every exponent of the block by a running sum, exponentiate them in one batch, and read off
+better guesses. Round t is exact after t sweeps, so the only fixed point is the scan's answer.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from matrix_online._linalg import arrays
+from matrix_online._linalg.gibbs import Method, gibbs_states
+from matrix_online._linalg.sums import before_each_round, running_sums, totals_of
+from matrix_online._linalg.transforms import varying_like
+from matrix_online.density._losses import Loss, expected_loss
+
+_MOST_SWEEPS = 40
+_SCALAR_PASSES = 8
+
+
+class _Sweep(NamedTuple):
+    """Everything here but `better` is what follows from the guess `paid`."""
+
+    play: Array
+    added: Any
+    log_partitions: Array
+    paid: Array
+    better: Array
+    converged: Array
+    count: Array
+
+
+def solve_block(
+    *,
+    terms: Callable[[Loss, Array], Any],
+    exponents: Callable[[Any], Array],
+    gain: Callable[[Array], Array],
+    method: Method,
+    rates: Array,
+    log_weights: Array,
+    discount: Array,
+    play: Array,
+    sums: Any,
+    losses: Loss,
+    valid: Array,
+) -> tuple[Array, Any, Array, Array, Array]:
+    """The last play, sums and log-partitions; each loss paid; and whether the sweeps converged.
+
+    `terms` gives what a round adds to `sums`, and `exponents` turns their totals into exponents.
+    """
+    matrices = jax.vmap(Loss.matrix)(losses)
+    decays = jnp.where(valid, discount, 1)
+    kept = lax.associative_scan(jnp.multiply, decays)
+    first_guess = jax.vmap(expected_loss, (None, 0))(play, matrices)
+
+    def accumulate(per_round: Array) -> Array:
+        return running_sums(arrays.scale(valid, per_round), decays)
+
+    def improve(paid: Array, rate_losses: Array, log_terms: Array) -> Array:
+        """Better guesses from a scalar model, in which each rate keeps its Gibbs states.
+
+        A change in a guess mostly reweights the rates, so this saves most of the sweeps.
+        """
+
+        def gains(guess: Array) -> Array:
+            return gain(rates[None, :] * (guess[:, None] - rate_losses))
+
+        def reweight(_: Array, guess: Array) -> Array:
+            moved = accumulate(gains(guess) - gains(paid))
+            log_shares = log_terms + before_each_round(jnp.zeros_like(rates), moved)
+            return (jax.nn.softmax(log_shares) * rate_losses).sum(-1)
+
+        return lax.fori_loop(0, _SCALAR_PASSES, reweight, paid)
+
+    def sweep(last: _Sweep) -> _Sweep:
+        paid = last.better
+        added = jax.tree.map(accumulate, jax.vmap(terms)(losses, paid))
+        totals = jax.tree.map(
+            lambda new, old: new + arrays.scale(kept, old[None]), added, totals_of(sums)
+        )
+        stack = jax.vmap(exponents)(totals)
+        states, log_partitions = jax.vmap(lambda a: gibbs_states(a, method))(stack)
+        log_terms = log_weights[None, :] + log_partitions
+        # The states after round t meet the loss of round t + 1.
+        # The first round's loss is known, so every rate is given that one.
+        met = jax.vmap(jax.vmap(expected_loss, (0, None)))(states[:-1], matrices[1:])
+        rate_losses = jnp.concatenate([jnp.full_like(rates, first_guess[0])[None], met])
+        better = improve(paid, rate_losses, before_each_round(log_weights, log_terms))
+
+        weights = jax.nn.softmax(log_terms)
+        # A Gibbs state is only as exact as eps times its exponent, and no sweep can mend that.
+        noise = (weights * jnp.abs(stack).max((-2, -1))).sum(-1).max()
+        tolerance = arrays.epsilon(paid.dtype) * (4 + noise / 2)
+        return _Sweep(
+            play=arrays.unit_trace(arrays.weighted_sum(weights[-1], states[-1])),
+            added=jax.tree.map(lambda x: x[-1], added),
+            log_partitions=log_partitions[-1],
+            paid=paid,
+            better=better,
+            converged=(jnp.abs(better - paid) <= tolerance).all(),
+            count=last.count + 1,
+        )
+
+    start = _Sweep(
+        play=play,
+        added=jax.tree.map(jnp.zeros_like, totals_of(sums)),
+        log_partitions=jnp.zeros_like(rates),
+        paid=first_guess,
+        better=first_guess,
+        converged=jnp.array(False),
+        count=jnp.int32(0),
+    )
+    end = lax.while_loop(
+        lambda last: ~last.converged & (last.count < _MOST_SWEEPS),
+        sweep,
+        varying_like(start, first_guess),
+    )
+    sums = jax.tree.map(lambda new, old: old.times(kept[-1]).plus(new), end.added, sums)
+    return end.play, sums, end.log_partitions, end.paid, end.converged
