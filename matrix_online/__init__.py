@@ -1,7 +1,9 @@
 """Online learning of density matrices and rotations in JAX, with proved regret bounds."""
 
+from matrix_online import experimental, rotations
 from matrix_online._core.grid import Grid
 from matrix_online._core.learner import Learner, State
+from matrix_online._optax import as_optax
 from matrix_online._runner.results import History, InvalidLossError
 from matrix_online._runner.run import run
 from matrix_online._runner.simulate import simulate
@@ -17,6 +19,7 @@ from matrix_online.density._iprod import IProd
 from matrix_online.density._losses import LowRank
 from matrix_online.density._shared_squint import SharedSquint
 from matrix_online.density._squint import Squint
+from matrix_online.pca._streaming import StreamingPCA
 
 __version__ = "0.1.0"
 
@@ -32,10 +35,14 @@ __all__ = [
     "SharedSquint",
     "Squint",
     "State",
+    "StreamingPCA",
+    "as_optax",
     "commutative_product",
+    "experimental",
     "gibbs",
     "regret_matrix",
     "relative_entropy",
+    "rotations",
     "run",
     "simulate",
 ]

@@ -73,8 +73,8 @@ def shaped(name: str, value: Any, *allowed: Sequence[int | str], real: bool = Fa
     return array
 
 
-def square_matrix(name: str, value: Any, dim: int | None = None) -> Any:
-    array = shaped(name, value, ("d", "d") if dim is None else (dim, dim))
+def square_matrix(name: str, value: Any, dim: int | None = None, real: bool = False) -> Any:
+    array = shaped(name, value, ("d", "d") if dim is None else (dim, dim), real=real)
     check_shape(name, array, (max(len(array), 1),) * 2)
     return as_floats(array)
 

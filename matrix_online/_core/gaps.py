@@ -4,20 +4,43 @@ Rate times gap is the relative entropy from the play before a round to the play 
 a difference of log-partitions it cancels, so these forms add only terms that are not negative.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from matrix_online._linalg.arrays import epsilon, squared_size
+from matrix_online._linalg.sums import Sum
 from matrix_online._linalg.transforms import with_derivative_of
 
 
-def first_gap(gap: Array, loss_size: Array) -> Array:
-    """While the rate is infinite, a gap that is only rounding must not set the scale."""
-    return jnp.where(gap > 50 * epsilon(gap.dtype) * loss_size, gap, 0)
+class Gaps(NamedTuple):
+    """The summed gaps, and the rate that they set: capacity / sum, infinite at first."""
+
+    sum: Sum
+    capacity: float  # the largest relative entropy from a play to the uniform one
+
+    @property
+    def started(self) -> Array:
+        return self.sum.total > 0
+
+    @property
+    def temperature(self) -> Array:
+        """1 / rate; a harmless 1 while the rate is infinite."""
+        return jnp.where(self.started, self.sum.total / self.capacity, 1)
+
+    def plus(self, gap: Array, opening: Array, loss_size: Array) -> "Gaps":
+        """Adds a round's gap.
+
+        While the rate is infinite the play stands still, so all rounds so far count as one, with
+        the gap `opening`. If that is only rounding, it must not set the scale.
+        """
+        opening = jnp.where(opening > 50 * epsilon(gap.dtype) * loss_size, opening, 0)
+        return self._replace(sum=self.sum.plus(jnp.where(self.started, gap, opening)))
 
 
-def entropy_terms(log_p: Array, log_q: Array) -> tuple[Array, Array]:
+def _entropy_terms(log_p: Array, log_q: Array) -> tuple[Array, Array]:
     """x = ln q - ln p, and p (e^x - 1 - x) / max(x^2, 1), which neither cancels nor overflows."""
     p, x = jnp.exp(log_p), log_q - log_p
     small = jnp.abs(x) < 2 * epsilon(x.dtype) ** 0.2
@@ -29,7 +52,7 @@ def entropy_terms(log_p: Array, log_q: Array) -> tuple[Array, Array]:
 
 def relative_entropy_terms(log_p: Array, log_q: Array) -> Array:
     """p (e^x - 1 - x): weighted by the squared overlaps, these sum to the relative entropy."""
-    x, terms = entropy_terms(log_p, log_q)
+    x, terms = _entropy_terms(log_p, log_q)
     return terms * jnp.minimum(jnp.abs(x), 1) ** 2
 
 
@@ -49,11 +72,11 @@ def mixability_gap(
     before, after, overlaps, regret, temperature = jax.lax.stop_gradient(
         (before, after, overlaps, regret, temperature)
     )
-    log_p = jax.nn.log_softmax((before - before[-1]) / temperature)[:, None]
-    log_q = jax.nn.log_softmax((after - after[-1]) / temperature)[None, :]
+    log_p = jax.nn.log_softmax((before - before.max()) / temperature)[:, None]
+    log_q = jax.nn.log_softmax((after - after.max()) / temperature)[None, :]
     rough = (squared_size(overlaps) * relative_entropy_terms(log_p, log_q)).sum()
 
-    x, terms = entropy_terms(log_p, log_q)
+    x, terms = _entropy_terms(log_p, log_q)
     step = regret / temperature.astype(regret.dtype)
     moves = squared_size(step - rough.astype(step.dtype) * overlaps)
     fine = (moves / jnp.maximum(x * x, 1) * terms).sum()
@@ -63,4 +86,4 @@ def mixability_gap(
 
 
 def _soft_maximum(values: Array, temperature: Array) -> Array:
-    return values[-1] + temperature * jax.nn.logsumexp((values - values[-1]) / temperature)
+    return values.max() + temperature * jax.nn.logsumexp((values - values.max()) / temperature)

@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 
 from matrix_online._core import checks
 from matrix_online._core.faults import Fault, first_fault
-from matrix_online._core.pytree import STATIC, Pytree
+from matrix_online._core.pytree import STATIC, Pytree, stable_method
 from matrix_online._linalg.arrays import select
 
 
@@ -66,6 +66,7 @@ class Learner(Pytree, abc.ABC):
         """The play for the coming round."""
         return jnp.asarray(self._read_state(state).play)
 
+    @stable_method
     def step(self, state: State, loss: Any) -> tuple[State, Array]:
         """Plays one round, and returns the new state and the NEXT round's play.
 
@@ -100,6 +101,10 @@ class Learner(Pytree, abc.ABC):
     @abc.abstractmethod
     def _update(self, state: State, loss: Any) -> Update:
         """Pays for a screened loss, and learns from it."""
+
+    def _stage(self, losses: Any, dtype: np.dtype) -> Any:
+        """Parsed losses in the dtypes in which they go to the device."""
+        return jax.tree.map(checks.as_floats, losses)
 
     def _conflict(self, state: State, loss: Any) -> Array:
         """A `Fault` that shows only beside the state."""
@@ -150,7 +155,7 @@ class Learner(Pytree, abc.ABC):
     def _read_loss(self, loss: Any, dtype: np.dtype) -> Any:
         loss = self._parse("loss", loss, ())
         checks.check_castable("loss", loss, dtype)
-        return jax.tree.map(checks.as_floats, loss)
+        return self._stage(loss, dtype)
 
     def _read_state(self, state: State) -> State:
         if not isinstance(state, State):

@@ -2,11 +2,15 @@
 
 import dataclasses
 import functools
-from typing import Any
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import jax
 
 STATIC = {"static": True}  # field metadata: a size or flag, so a new value compiles anew
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Pytree:
@@ -29,6 +33,24 @@ class Pytree:
     def _set(self, **checked: Any) -> None:
         """For `__post_init__`: replaces arguments by their checked form."""
         vars(self).update(checked)
+
+
+def stable_method(function: Method) -> Method:
+    """A method that is the same object each time it is read from one instance.
+
+    JAX's caches hold functions weakly. A plain bound method dies at once, so each
+    `lax.scan(learner.step, ...)` would compile anew.
+    """
+
+    class Descriptor:
+        def __get__(self, instance: Any, owner: type) -> Any:
+            if instance is None:
+                return function
+            return vars(instance).setdefault(
+                function.__name__, types.MethodType(function, instance)
+            )
+
+    return cast(Method, Descriptor())
 
 
 @functools.cache

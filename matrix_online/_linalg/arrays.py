@@ -1,6 +1,6 @@
 """Small operations on stacks of matrices `(..., d, d)`, real or complex."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,12 @@ Tree = TypeVar("Tree")
 
 def real_dtype(dtype: DTypeLike) -> np.dtype:
     return jnp.finfo(dtype).dtype
+
+
+def common_dtype(*trees: Any) -> np.dtype:
+    """The dtype to compute in: it holds every input, and is at least float32."""
+    with jax.numpy_dtype_promotion("standard"):
+        return jnp.result_type(np.float32, *(leaf.dtype for leaf in jax.tree.leaves(trees)))
 
 
 def epsilon(dtype: DTypeLike) -> float:

@@ -31,15 +31,19 @@ def _zero_with_derivative(x: Array) -> Array:
 _zero_with_derivative.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))
 
 
-@jax.custom_jvp
-def first_order_only(x: Array) -> Array:
-    """Marks the point of a derivative rule that would give a wrong second derivative."""
-    return x
+def _refusing_derivatives(message: str) -> Callable[[Any], Any]:
+    """The identity, with an error where a derivative through it would be silently wrong."""
+
+    def refuse(primals: Any, tangents: Any) -> NoReturn:
+        raise NotImplementedError(message)
+
+    identity = jax.custom_jvp(lambda x: x)
+    identity.defjvp(refuse)
+    return identity
 
 
-@first_order_only.defjvp
-def _refuse_second_derivative(primals: Any, tangents: Any) -> NoReturn:
-    raise NotImplementedError("matrix_online has first derivatives only; this is a second one.")
+first_order_only = _refusing_derivatives("matrix_online has first derivatives only.")
+no_derivative = _refusing_derivatives("Eigenvectors have no derivative here; use the play.")
 
 
 def merging_vmap(function: Callable[[Array], Tree]) -> Callable[[Array], Tree]:

@@ -73,7 +73,8 @@ def run(
     chunks = itertools.chain(first, _read_chunks(learner, later or iter(()), dtype))
 
     if options.under_trace(learner, state, first):
-        whole = jax.tree.map(_join, *(list(chunks) or [learner._parse("losses", [], ("T",))]))
+        parts = list(chunks) or [learner._parse("losses", [], ("T",))]
+        whole = jax.tree.map(_join, *(learner._stage(part, dtype) for part in parts))
         return _run_traced(learner, state, whole, solver, options.recorder)
     stretches = (
         stretch
@@ -121,16 +122,17 @@ def _stretches(
     size, length = _chunk_size_for(learner, state, losses, solver), _length(losses)
     for start in range(0, length, size):
         padded = jax.tree.map(functools.partial(_window, start=start, size=size), losses)
+        staged = learner._stage(padded, state.play.dtype)
         advance = functools.partial(
-            _advance, learner, padded, solver=solver, recorder=options.recorder
+            _advance, learner, staged, solver=solver, recorder=options.recorder
         )
         yield advance, min(size, length - start)
 
 
 def _window(array: Any, start: int, size: int) -> Any:
     if isinstance(array, jax.Array) and jax.default_backend() != "cpu":
-        return _take(checks.as_floats(array), start, size)  # stays on the device
-    window = checks.as_floats(np.asarray(array)[start : start + size])
+        return _take(array, start, size)  # stays on the device
+    window = np.asarray(array)[start : start + size]
     if len(window) < size:
         window = np.concatenate(
             [window, np.zeros((size - len(window), *window.shape[1:]), window.dtype)]
@@ -158,8 +160,7 @@ def _advance(
 
 
 def _join(*parts: Any) -> Any:
-    floats = [checks.as_floats(part) for part in parts]
-    return floats[0] if len(floats) == 1 else jnp.concatenate(floats)
+    return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
 
 
 @functools.partial(jax.jit, static_argnames=("solver", "recorder"))

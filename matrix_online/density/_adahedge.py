@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from matrix_online._core.gaps import first_gap, mixability_gap
+from matrix_online._core.gaps import Gaps, mixability_gap
 from matrix_online._core.learner import State, Update
 from matrix_online._linalg import spectral
 from matrix_online._linalg.arrays import (
@@ -67,44 +67,28 @@ class AdaHedge(HasPrior):
         regret = Sum.zeros(prior.shape, dtype)
         return prior, AdaHedgeState(regret, log_prior, Sum.zeros((), real), spectrum)
 
-    def _temperature(self, gaps: Sum) -> Array:
-        return gaps.total / math.log(self.dim)
-
-    def _add_gap(
-        self, gaps: Sum, before: Array, after: Array, overlaps: Array, regret: Array, size: Array
-    ) -> Sum:
-        started = gaps.total > 0
-        temperature = jnp.where(started, self._temperature(gaps), 1)
-        gap = mixability_gap(before, after, overlaps, regret, temperature)
-        # Until the first gap the play has not moved, so the rounds so far count as one.
-        return gaps.plus(jnp.where(started, gap, first_gap(after[-1], size)))
-
-    def _play(self, gaps: Sum, score: Array, spectrum: Spectrum, first_play: Array) -> Array:
-        started = gaps.total > 0
-        temperature = jnp.where(started, self._temperature(gaps), 1)
-        play = unit_trace(spectral.softmax_matrix(score, spectrum, 1 / temperature))
-        return jnp.where(started, play, first_play)
+    def _gaps(self, total: Sum) -> Gaps:
+        return Gaps(total, math.log(self.dim))
 
     def _update(self, state: State, loss: Loss) -> Update:
         old, matrix = state.private, loss.matrix()
         term = regret_of(state.play, matrix)
         regret = old.regret.plus(term)
 
-        def score(gaps: Sum) -> Array:
+        def score(gaps: Gaps) -> Array:
             if self.prior is None:
                 return regret.total
-            return regret.total + scale(self._temperature(gaps), old.log_prior)
+            return regret.total + scale(gaps.sum.total / gaps.capacity, old.log_prior)
 
-        spectrum = decompose(score(old.gaps))
+        gaps = self._gaps(old.gaps)
+        spectrum = decompose(score(gaps))
         overlaps, crossed = _across(term, old.spectrum.vectors, spectrum.vectors)
         values = old.spectrum.values, spectrum.values
-        gaps = self._add_gap(old.gaps, *values, overlaps, crossed, jnp.abs(matrix).max())
+        gaps = _add_gap(gaps, *values, overlaps, crossed, jnp.abs(matrix).max())
         if self.prior is not None:
             spectrum = decompose(score(gaps))
-        play = self._play(gaps, score(gaps), spectrum, state.play)
-        # An overflow must show in the play, which is what the protocol checks.
-        play = jnp.where(jnp.isfinite(gaps.total + spectrum.values[-1]), play, jnp.nan)
-        private = AdaHedgeState(regret, old.log_prior, gaps, spectrum)
+        play = _play(gaps, score(gaps), spectrum, state.play)
+        private = AdaHedgeState(regret, old.log_prior, gaps.sum, spectrum)
         return Update(play, private, expected_loss(state.play, matrix))
 
     def _why_not_parallel(self) -> str | None:
@@ -119,15 +103,13 @@ class AdaHedge(HasPrior):
         diagonals = jax.vmap(spectral.diagonal_in)(regrets, before.vectors)
 
         def one_round(carry: tuple[Sum, Array], given: tuple) -> tuple[tuple[Sum, Array], Array]:
-            gaps, offset = carry  # the true S is the provisional one plus offset * I
+            gaps, offset = self._gaps(carry[0]), carry[1]  # the true S is provisional + offset * I
             was, becomes, overlap, cross, diagonal, size, counts = given
-            started = gaps.total > 0
-            temperature = jnp.where(started, self._temperature(gaps), 1)
-            weights = jax.nn.softmax((was - was[-1]) / temperature)
-            extra = jnp.where(started & counts, -(weights * diagonal).sum(), 0)
+            weights = jax.nn.softmax((was - was[-1]) / gaps.temperature)
+            extra = jnp.where(gaps.started & counts, -(weights * diagonal).sum(), 0)
             cross = cross + scale(extra, overlap)
-            new = self._add_gap(gaps, was + offset, becomes + offset + extra, overlap, cross, size)
-            return (select(counts, new, gaps), offset + extra), extra
+            new = _add_gap(gaps, was + offset, becomes + offset + extra, overlap, cross, size)
+            return (select(counts, new.sum, gaps.sum), offset + extra), extra
 
         sizes = jnp.abs(matrices).max((-2, -1))
         rounds = before.values, after.values, overlaps, crossed, diagonals, sizes, valid
@@ -136,15 +118,29 @@ class AdaHedge(HasPrior):
 
         regret = old.regret.plus(shift(regrets, extras).sum(0))
         spectrum = Spectrum(after.values[-1] + offset, after.vectors[-1])
-        play = self._play(gaps, regret.total, spectrum, state.play)
+        play = _play(self._gaps(gaps), regret.total, spectrum, state.play)
         paid = jax.vmap(expected_loss, (None, 0))(state.play, matrices) + extras
         private = AdaHedgeState(regret, old.log_prior, gaps, spectrum)
-        return Update(play, private, paid), jnp.isfinite(gaps.total + after.values.sum())
+        return Update(play, private, paid), jnp.isfinite(after.values).all()
 
     def _guarantee(self, state: State, comparator: Array, divergence: Array) -> Array:
-        gaps, spectrum = state.private.gaps, state.private.spectrum
-        ignored = jnp.maximum(spectrum.values[-1], 0)  # the regret that was put down to rounding
-        return jnp.where(gaps.total > 0, gaps.total + divergence * self._temperature(gaps), ignored)
+        gaps = self._gaps(state.private.gaps)
+        ignored = jnp.maximum(state.private.spectrum.values[-1], 0)  # put down to rounding so far
+        return jnp.where(gaps.started, gaps.sum.total + divergence * gaps.temperature, ignored)
+
+
+def _add_gap(
+    gaps: Gaps, before: Array, after: Array, overlaps: Array, regret: Array, size: Array
+) -> Gaps:
+    gap = mixability_gap(before, after, overlaps, regret, gaps.temperature)
+    return gaps.plus(gap, after[-1], size)
+
+
+def _play(gaps: Gaps, score: Array, spectrum: Spectrum, first_play: Array) -> Array:
+    play = unit_trace(spectral.softmax_matrix(score, spectrum, 1 / gaps.temperature))
+    # An overflow must show in the play, which is what the protocol checks.
+    finite = jnp.isfinite(gaps.sum.total) & jnp.isfinite(spectrum.values).all()
+    return jnp.where(finite, jnp.where(gaps.started, play, first_play), jnp.nan)
 
 
 def _across(regret: Array, left: Array, right: Array) -> tuple[Array, Array]:

@@ -14,7 +14,15 @@ from jax import Array
 
 from matrix_online._core import checks
 from matrix_online._linalg import spectral
-from matrix_online._linalg.arrays import adjoint, epsilon, hermitian_part, inner, matmul, scale
+from matrix_online._linalg.arrays import (
+    adjoint,
+    common_dtype,
+    epsilon,
+    hermitian_part,
+    inner,
+    matmul,
+    scale,
+)
 from matrix_online._linalg.gibbs import METHODS, Method, gibbs_state, gibbs_states
 from matrix_online.density._losses import as_matrix, is_hermitian, parse_loss, regret_of
 
@@ -83,18 +91,18 @@ def negative_entropy(weights: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnames="method")
 def _gibbs(a: Array, method: Method) -> Array:
-    return gibbs_state(_hermitian_or_nan(a, _common_dtype(a)), method)
+    return gibbs_state(_hermitian_or_nan(a, common_dtype(a)), method)
 
 
 @jax.jit
 def _regret_matrix(play: Array, loss: Any) -> Array:
-    dtype = _common_dtype(play, loss)
+    dtype = common_dtype(play, loss)
     return regret_of(play.astype(dtype), as_matrix(loss, dtype))
 
 
 @jax.jit
 def _relative_entropy(play: Array, prior: Array | None) -> Array:
-    dtype = _common_dtype(play, prior)
+    dtype = common_dtype(play, prior)
     tolerance = _kernel_tolerance(play, prior)
     play = _hermitian_or_nan(play, dtype)
     entropy = negative_entropy(spectral.decompose(play).values)
@@ -107,7 +115,7 @@ def _relative_entropy(play: Array, prior: Array | None) -> Array:
 
 @jax.jit
 def _commutative_product(a: Array, b: Array) -> Array:
-    dtype = _common_dtype(a, b)
+    dtype = common_dtype(a, b)
     (kernel_a, log_a), (kernel_b, log_b) = _kernel_and_log(a, dtype), _kernel_and_log(b, dtype)
     outside, vectors = spectral.decompose(kernel_a + kernel_b)
     shared = outside <= 2 * _kernel_tolerance(a, b)
@@ -119,11 +127,6 @@ def _commutative_product(a: Array, b: Array) -> Array:
     states, log_partitions = gibbs_states(exponent[None], "eigh")
     product = scale(jnp.exp(log_partitions[0]), states[0])
     return hermitian_part(matmul(basis, matmul(product, adjoint(basis))))
-
-
-def _common_dtype(*trees: Any) -> np.dtype:
-    with jax.numpy_dtype_promotion("standard"):
-        return jnp.result_type(np.float32, *(leaf.dtype for leaf in jax.tree.leaves(trees)))
 
 
 def _hermitian_or_nan(a: Array, dtype: np.dtype) -> Array:

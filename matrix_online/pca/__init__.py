@@ -1,0 +1,1 @@
+"""Streaming PCA. Import `StreamingPCA` from `matrix_online` itself."""
