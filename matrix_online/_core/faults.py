@@ -26,7 +26,7 @@ CAUSES = {
 }
 
 
-def first_fault(*tests: tuple[Array, Fault | Array]) -> Array:
+def first_fault(*tests: tuple[Array | bool, Fault | Array]) -> Array:
     """The fault of the first test that did not pass."""
     code = jnp.int32(0)
     for passed, fault in reversed(tests):

@@ -52,6 +52,8 @@ class Learner(Pytree, abc.ABC):
     dim: int = dataclasses.field(metadata=STATIC)
 
     _dtypes: ClassVar[tuple[str, ...]] = ("float32", "float64", "complex64", "complex128")
+    # Checking the new play keeps the old state alive beside the new, which costs a copy.
+    _may_overflow: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         self._set(dim=checks.integer("dim", self.dim, 2))
@@ -145,7 +147,7 @@ class Learner(Pytree, abc.ABC):
         fault = first_fault(
             (fault == 0, fault),
             (conflict == 0, conflict),
-            (jnp.isfinite(update.play).all(), Fault.OVERFLOW),
+            (jnp.isfinite(update.play).all() if self._may_overflow else True, Fault.OVERFLOW),
         )
         valid = fault == 0
         play, private = select(valid, (update.play, update.private), (state.play, state.private))

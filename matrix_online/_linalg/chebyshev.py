@@ -1,5 +1,6 @@
 """Two jobs on a matrix with its spectrum in [0, 1], done with Chebyshev polynomials in 2L - I."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -11,21 +12,53 @@ from matrix_online._linalg.arrays import (
     square_product,
     squared_size,
 )
+from matrix_online._linalg.transforms import varying_like
+from matrix_online._linalg.tuning import EARLY_RANGE_CHECK_ABOVE
 
-_DOUBLINGS = 10
+_PLAIN_SQUARINGS = 4
+_STEPS = 12
 
 
 def in_unit_range(a: Array, tolerance: Array) -> Array:
     """Whether the eigenvalues of a Hermitian matrix lie in [0, 1].
 
     True within `tolerance` (at least 1e-5) of it, and false beyond twice that.
-
-    x -> 2x^2 - 1 keeps [-1, 1], and sends all else away four times as fast at each step. The
-    map here is a shade flatter, so that rounding cannot push out a value that passes through 0.
     """
     x = scale(1 / (1 + 2 * tolerance), shift(2 * a, -1))
-    x = lax.fori_loop(0, _DOUBLINGS, lambda _, x: shift(1.999 * square_product(x, x), -0.999), x)
-    return squared_size(x).sum() <= 1.01 * len(a)
+    if len(x) <= EARLY_RANGE_CHECK_ABOVE:
+        return _after_every_step(x)
+    return lax.platform_dependent(lax.stop_gradient(x), cpu=_until_clear, default=_after_every_step)
+
+
+def _step(done: Array, x: Array) -> Array:
+    """Keeps [-1, 1], and sends all else away: by x^2 at first, then twice as fast by 2x^2 - 1.
+
+    The second map is a shade flatter than that, so that rounding cannot push out a value that
+    passes through 0.
+    """
+    drop = jnp.where(done < _PLAIN_SQUARINGS, 0, 0.999)
+    return shift(scale(1 + drop, square_product(x, x)), -drop)
+
+
+def _stayed(x: Array) -> Array:
+    return squared_size(x).sum() <= 1.01 * len(x)
+
+
+def _after_every_step(x: Array) -> Array:
+    return _stayed(lax.fori_loop(0, _STEPS, _step, x))
+
+
+@jax.custom_batching.sequential_vmap
+def _until_clear(x: Array) -> Array:
+    """Stops once a norm is at most 1. The plain squarings get most losses there."""
+
+    def unclear(carry: tuple[Array, Array]) -> Array:
+        done, x = carry
+        clear = (squared_size(x).sum() <= 1) | (jnp.abs(x).sum(-1) <= 1).all()
+        return (done < _STEPS) & ~clear
+
+    start = (varying_like(jnp.int32(0), x), x)
+    return _stayed(lax.while_loop(unclear, lambda c: (c[0] + 1, _step(*c)), start)[1])
 
 
 def shifted_logarithms(a: Array, level: Array, rates: Array) -> Array:
@@ -38,6 +71,7 @@ def shifted_logarithms(a: Array, level: Array, rates: Array) -> Array:
     for j in range(2, count + 1):
         terms.append(2 * square_product(terms[j // 2], terms[j - j // 2]) - terms[j % 2])
 
+    level = jnp.where(level < -0.25, -0.25, level)  # a coarse loss may be that far out of range
     middle = rates * (level - 0.5)
     q = rates / (2 * (1 + middle))
     r = q / (1 + jnp.sqrt(1 - q * q))

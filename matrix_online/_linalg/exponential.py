@@ -32,13 +32,24 @@ def unrolled_product(a: Array, b: Array) -> Array:
     return sum(terms[1:], terms[0])
 
 
-def exponentiate(a: Array, product: Product) -> tuple[Array, Array]:
-    """The Gibbs state and the log-partition. Both are off by about eps times the norm of `a`."""
+def summed_product(a: Array, b: Array) -> Array:
+    """Faster than `unrolled_product` on a few hundred numbers, and far slower on more."""
+    return (a[:, :, None].conj() * b[:, None, :]).sum(0)
+
+
+def exponentiate(
+    a: Array, product: Product, *, moderate: bool = False, per_trip: int = 1
+) -> tuple[Array, Array]:
+    """The Gibbs state and the log-partition. Both are off by about eps times the norm of `a`.
+
+    `moderate` promises a norm under 1e12, which saves a pass. `per_trip` squarings, up to 3, share
+    one trip of the loop and one division by the trace.
+    """
     dim = len(a)
     identity = jnp.eye(dim, dtype=a.dtype).reshape(a.shape[:2] + (1,) * (a.ndim - 2))
     mean = _trace(a) / dim
     a = a - _scale(mean, identity)
-    size = jnp.maximum(jnp.abs(a).max((0, 1)), 1)
+    size = jnp.full_like(mean, 2**12) if moderate else jnp.maximum(jnp.abs(a).max((0, 1)), 1)
     a = _scale(1 / size, a)  # so that the fourth powers in the norm bound stay finite
     a2 = product(a, a)
 
@@ -54,18 +65,21 @@ def exponentiate(a: Array, product: Product) -> tuple[Array, Array]:
     power = product(y + terms(d1, d2), y + _scale(e2 * h * h, a2))
     power = power + e0 * y + terms(b1, b2) + b0 * identity
 
-    def square(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def square(trip: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         power, log_scale = carry
         total = _trace(power)
-        squared = _scale(1 / total**2, product(power, power))
-        doubled = 2 * (log_scale + jnp.log(total))
-        if a.ndim == 2:
-            return squared, doubled
-        due = done < halvings
-        return jnp.where(due[None, None], squared, power), jnp.where(due, doubled, log_scale)
+        for j in range(per_trip):
+            squared, doubled = product(power, power), 2 * log_scale
+            if j == 0:
+                squared, doubled = _scale(1 / total**2, squared), doubled + 2 * jnp.log(total)
+            # One matrix needs no mask, and a constant one compiles to nothing.
+            due = jnp.array(True) if a.ndim == 2 and j == 0 else trip * per_trip + j < halvings
+            power = jnp.where(due[None, None], squared, power)
+            log_scale = jnp.where(due, doubled, log_scale)
+        return power, log_scale
 
-    start = (power, jnp.zeros_like(mean))
-    power, log_scale = lax.fori_loop(jnp.int32(0), halvings.max(), square, start)
+    trips = (halvings.max() + per_trip - 1) // per_trip
+    power, log_scale = lax.fori_loop(jnp.int32(0), trips, square, (power, jnp.zeros_like(mean)))
     total = _trace(power)
     return _scale(1 / total, power), mean + log_scale + jnp.log(total)
 

@@ -11,7 +11,12 @@ from jax import Array, lax
 
 from matrix_online._linalg import tuning
 from matrix_online._linalg.arrays import epsilon, scale, unit_trace, weighted_sum
-from matrix_online._linalg.exponential import exponentiate, library_product, unrolled_product
+from matrix_online._linalg.exponential import (
+    exponentiate,
+    library_product,
+    summed_product,
+    unrolled_product,
+)
 from matrix_online._linalg.spectral import decompose, softmax_matrix
 from matrix_online._linalg.transforms import differentiated_as, merging_vmap, varying_like
 
@@ -36,6 +41,7 @@ def gibbs_mixture(
 
     `ceilings` are upper bounds on those log-partitions. A term that they prove to be under the
     rounding of the sum may be skipped; its ceiling is then returned for its log-partition.
+    The exponents must have norms under 1e12.
     """
     tiny = exponents.shape[-1] <= tuning.BATCH_LAST_UP_TO
     mixture, log_partitions = _dispatch(
@@ -79,9 +85,15 @@ def _by_batched_products(exponents: Array) -> tuple[Array, Array]:
     return jax.vmap(lambda a: exponentiate(a, library_product))(exponents)
 
 
-def _one_on_cpu(exponent: Array) -> tuple[Array, Array]:
+def _one_on_cpu(exponent: Array, moderate: bool = False) -> tuple[Array, Array]:
     small = len(exponent) <= tuning.UNROLLED_EXPONENTIAL_UP_TO
-    return exponentiate(exponent, unrolled_product if small else library_product)
+    return exponentiate(exponent, unrolled_product if small else library_product, moderate=moderate)
+
+
+def _batch_last(exponents: Array) -> tuple[Array, Array]:
+    if len(exponents) * exponents.size <= tuning.SUMMED_PRODUCT_UP_TO:
+        return exponentiate(exponents, summed_product, per_trip=3)
+    return exponentiate(exponents, unrolled_product)
 
 
 @merging_vmap
@@ -91,10 +103,10 @@ def _on_cpu(exponents: Array) -> tuple[Array, Array]:
     if count <= 1 or dim > tuning.BATCH_LAST_UP_TO:
         return lax.map(_one_on_cpu, exponents)
     tiles = math.ceil(count / tuning.BATCH_LAST_TILE)
-    width = count if tiles == 1 else tuning.BATCH_LAST_TILE
+    width = tuning.LANES * math.ceil(count / tiles / tuning.LANES)
     padded = jnp.pad(exponents, ((0, tiles * width - count), (0, 0), (0, 0)))
     lanes = jnp.moveaxis(padded.reshape(tiles, width, dim, dim), 1, -1)
-    states, log_partitions = lax.map(lambda a: exponentiate(a, unrolled_product), lanes)
+    states, log_partitions = lax.map(_batch_last, lanes)
     return jnp.moveaxis(states, -1, 1).reshape(-1, dim, dim)[:count], log_partitions.ravel()[:count]
 
 
@@ -118,7 +130,8 @@ def _mix_live(exponents: Array, log_weights: Array, ceilings: Array) -> tuple[Ar
     def add_next(carry: Carry) -> Carry:
         mixture, log_total, pending, log_partitions = carry
         k = pending.argmax()
-        state, log_partition = _one_on_cpu(lax.dynamic_index_in_dim(exponents, k, keepdims=False))
+        exponent = lax.dynamic_index_in_dim(exponents, k, keepdims=False)
+        state, log_partition = _one_on_cpu(exponent, moderate=True)
         log_term = lax.dynamic_index_in_dim(log_weights, k, keepdims=False) + log_partition
         share = jax.nn.sigmoid(log_term - log_total)
         this = jnp.arange(len(pending)) == k

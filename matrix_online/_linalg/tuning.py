@@ -14,12 +14,20 @@ class Crossovers(NamedTuple):
     parallel_pass: int  # the same, for the learners that need one pass
 
 
-MEASURED = {"cpu": Crossovers(matmul=4096, parallel_sweeps=0, parallel_pass=0)}
+MEASURED = {"cpu": Crossovers(matmul=4096, parallel_sweeps=0, parallel_pass=8)}
+
+# A shorter sequence would be mostly padding in a block, so "auto" gives it to the scan.
+PARALLEL_FROM_ROUNDS = 1024
 
 # Products written as multiply-adds, which XLA fuses with their neighbours.
 UNROLLED_PRODUCT_UP_TO = 8
 UNROLLED_EXPONENTIAL_UP_TO = 16
+SUMMED_PRODUCT_UP_TO = 1024  # multiplications in the whole batch
 
 # On CPU, a batch of matrices this small goes on the last axis, this many at a time.
-BATCH_LAST_UP_TO = 5
+BATCH_LAST_UP_TO = 8
 BATCH_LAST_TILE = 128
+LANES = 16  # padding to whole vector registers is faster than a scalar tail
+
+# On CPU, the range check of a larger loss stops as soon as it can.
+EARLY_RANGE_CHECK_ABOVE = 16

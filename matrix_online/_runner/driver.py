@@ -82,7 +82,7 @@ def drive(
 ) -> tuple[State, History]:
     every = options.recorder.every
     no_rounds = Outcome(np.zeros(0, real_dtype(state.play.dtype)), np.zeros(0, np.int32))
-    no_records = jax.device_get(options.recorder.empty(learner, state, 0))
+    no_records = jax.device_get(options.recorder.begin(learner, state, 0, jnp.int32(0)).records)
     pieces = [history_of(no_rounds, no_records, 0, 0)]
     played = 0
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from matrix_online._core.learner import Learner, State
-from matrix_online._linalg.arrays import select
+from matrix_online._linalg.arrays import real_dtype, select
 from matrix_online._linalg.transforms import varying_like
 
 Record = Callable[[Any, State], Any]
@@ -27,7 +27,7 @@ class Progress(NamedTuple):
 
     state: State
     records: Any  # a buffer with a slot for each `every` rounds; None without `record`
-    played: Array  # the rounds since the buffer's first slot began
+    played: Array | None  # the rounds since the buffer's first slot began
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,18 +35,20 @@ class Recorder:
     record: Record | None
     every: int
 
-    def empty(self, learner: Learner, state: State, rounds: int) -> Any:
-        """A buffer for so many rounds, wherever in a slot they begin."""
+    def begin(self, learner: Learner, state: State, rounds: int, played: Array) -> Progress:
+        """The start of so many rounds, `played` rounds into the first slot."""
         if self.record is None:
-            return None
+            return Progress(state, None, None)
         slots = rounds // self.every + 2
         one = jax.eval_shape(self._arrays, learner, state)
-        return jax.tree.map(lambda x: jnp.zeros((slots, *x.shape), x.dtype), one)
+        records = jax.tree.map(lambda x: jnp.zeros((slots, *x.shape), x.dtype), one)
+        return Progress(state, varying_like(records, state), played)
 
-    def write(self, learner: Learner, state: State, records: Any, played: Array) -> Any:
+    def after_round(self, learner: Learner, progress: Progress) -> Progress:
         """Writes this round's slot. Only the last round of a slot computes the record."""
-        if self.record is None:
-            return None
+        state, records, played = progress
+        if played is None:
+            return progress
 
         def take() -> Any:
             return varying_like(self._arrays(learner, state), state)
@@ -57,7 +59,10 @@ class Recorder:
         due = (played + 1) % self.every == 0
         value = take() if self.every == 1 else lax.cond(due, take, skip)
         slot = played // self.every
-        return jax.tree.map(lambda buffer, x: buffer.at[slot].set(x, mode="drop"), records, value)
+        records = jax.tree.map(
+            lambda buffer, x: buffer.at[slot].set(x, mode="drop"), records, value
+        )
+        return Progress(state, records, played + 1)
 
     def _arrays(self, learner: Learner, state: State) -> Any:
         assert self.record is not None
@@ -86,11 +91,8 @@ def play_rounds(
 
     def one_round(progress: Progress, given: Any) -> tuple[Progress, Outcome]:
         state, paid, fault = learner._advance(progress.state, *next_loss(progress.state, given))
-        records = recorder.write(learner, state, progress.records, progress.played)
-        return Progress(state, records, progress.played + 1), Outcome(paid, fault)
+        return recorder.after_round(learner, progress._replace(state=state)), Outcome(paid, fault)
 
-    state, records = varying_like((progress.state, progress.records), learner, progress, inputs)
-    progress = Progress(state, records, progress.played)
     if not stop_early:
 
         def masked(progress: Progress, given: Any) -> tuple[Progress, Outcome]:
@@ -105,5 +107,9 @@ def play_rounds(
         write = lambda column, x: lax.dynamic_update_index_in_dim(column, x, t, 0)  # noqa: E731
         return progress, jax.tree.map(write, carry[1], outcome)
 
-    blank = Outcome(jnp.zeros(size, state.play.real.dtype), jnp.zeros(size, jnp.int32))
-    return lax.fori_loop(jnp.int32(0), count, indexed, (progress, varying_like(blank, state)))
+    blank = Outcome(
+        jnp.zeros(size, real_dtype(progress.state.play.dtype)), jnp.zeros(size, jnp.int32)
+    )
+    return lax.fori_loop(
+        jnp.int32(0), count, indexed, (progress, varying_like(blank, progress.state))
+    )

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,13 @@ from matrix_online._runner import driver
 from matrix_online._runner.driver import OnInvalid, Options
 from matrix_online._runner.results import History
 from matrix_online._runner.rounds import Outcome, Progress, Record, Recorder
-from matrix_online._runner.solvers import Solver, chunk_size, play_chunk
+from matrix_online._runner.solvers import (
+    Solver,
+    chunk_size,
+    default_is_cpu,
+    play_chunk,
+    settle_solver,
+)
 
 
 def run(
@@ -61,10 +67,11 @@ def run(
         [0.5   0.269]
     """
     options = Options.checked(learner, record, record_every, on_invalid, progress)
-    solver = _choose_solver(learner, solver, record)
     later = losses if isinstance(losses, Iterator) else None
     first = [losses] if later is None else list(itertools.islice(later, 1))
     first = [learner._parse("losses", chunk, ("T",)) for chunk in first]
+    length = _length(first) if first else 0
+    solver = settle_solver(learner, solver, options.recorder, length)
     if state is None:
         state = learner.init(complex if checks.has_complex(first) else None)
     state = learner._read_state(state)
@@ -81,19 +88,7 @@ def run(
         for chunk in chunks
         for stretch in _stretches(learner, state, chunk, solver, options)
     )
-    total = _length(first) if later is None else None
-    return driver.drive(learner, state, stretches, total, options)
-
-
-def _choose_solver(learner: Learner, solver: Solver, record: Record | None) -> Solver:
-    checks.choice("solver", solver, get_args(Solver))
-    obstacle = learner._why_not_parallel() or (record and "record needs every round's state")
-    if solver == "parallel" and obstacle:
-        raise ValueError(f'solver="parallel" cannot be used: {obstacle}. Use solver="scan".')
-    if solver == "auto":
-        pays = not obstacle and jax.default_backend() in learner._parallel_platforms()
-        return "parallel" if pays else "scan"
-    return solver
+    return driver.drive(learner, state, stretches, length if later is None else None, options)
 
 
 def _read_chunks(learner: Learner, chunks: Iterator[Any], dtype: np.dtype) -> Iterator[Any]:
@@ -130,7 +125,7 @@ def _stretches(
 
 
 def _window(array: Any, start: int, size: int) -> Any:
-    if isinstance(array, jax.Array) and jax.default_backend() != "cpu":
+    if isinstance(array, jax.Array) and not default_is_cpu():
         return _take(array, start, size)  # stays on the device
     window = np.asarray(array)[start : start + size]
     if len(window) < size:
@@ -155,7 +150,7 @@ def _advance(
     solver: Solver,
     recorder: Recorder,
 ) -> tuple[Progress, Outcome]:
-    progress = Progress(state, recorder.empty(learner, state, _length(losses)), phase)
+    progress = recorder.begin(learner, state, _length(losses), phase)
     return play_chunk(learner, progress, losses, count, solver, recorder, stop_early=True)
 
 
@@ -169,10 +164,12 @@ def _run_traced(
 ) -> tuple[State, History]:
     """A scan over chunks of equal size, with fewer padded rounds than there are chunks."""
     length = _length(losses)
-    records = recorder.empty(learner, state, length)
+    start = recorder.begin(
+        learner, varying_like(state, learner, state, losses), length, jnp.int32(0)
+    )
     if length == 0:
         nothing = Outcome(jnp.zeros(0, real_dtype(state.play.dtype)), jnp.zeros(0, jnp.int32))
-        return state, driver.history_of(nothing, records, 0, 0)
+        return state, driver.history_of(nothing, start.records, 0, 0)
     chunks = math.ceil(length / _chunk_size_for(learner, state, losses, solver))
     size = math.ceil(length / chunks)
 
@@ -181,7 +178,6 @@ def _run_traced(
         count = jnp.minimum(length - start, size)
         return play_chunk(learner, progress, window, count, solver, recorder, stop_early=False)
 
-    start = Progress(*varying_like((state, records), learner, state, losses), jnp.int32(0))
     end, outcome = lax.scan(one_chunk, start, size * jnp.arange(chunks, dtype=jnp.int32))
     outcome = jax.tree.map(jnp.ravel, outcome)
     return end.state, driver.history_of(outcome, end.records, length, length // recorder.every)

@@ -88,6 +88,6 @@ def _advance(
         return learner._screen(jax.tree.map(jnp.asarray, loss), dtype)
 
     # The key or the adversary may be all that varies over a mesh; one unused loss tells.
-    state = varying_like(state, next_loss(state, None))
-    progress = Progress(state, recorder.empty(learner, state, size), phase)
+    state = varying_like(state, learner, state, next_loss(state, None))
+    progress = recorder.begin(learner, state, size, phase)
     return play_rounds(learner, progress, next_loss, None, size, count, recorder, stop_early)

@@ -1,15 +1,18 @@
 """One chunk of given losses: screened in one batch, then played by the scan or all at once."""
 
 import functools
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from matrix_online._core import checks
 from matrix_online._core.learner import Learner, State, saturating_add
 from matrix_online._linalg.arrays import scale, select
-from matrix_online._linalg.transforms import differentiated_as, varying_like
+from matrix_online._linalg.transforms import differentiated_as
+from matrix_online._linalg.tuning import PARALLEL_FROM_ROUNDS
 from matrix_online._runner.rounds import NO_RECORD, Outcome, Progress, Recorder, play_rounds
 
 Solver = Literal["auto", "scan", "parallel"]
@@ -17,15 +20,32 @@ Solver = Literal["auto", "scan", "parallel"]
 # Bytes for one stack of matrices. The parallel solver holds about ten such stacks at a time.
 _CPU_BUDGET = 2**22
 _ACCELERATOR_BUDGET = 2**26
-_MOST_ROUNDS = {"scan": 2048, "parallel": 4096}
+_MOST_ROUNDS = 4096
+_MOST_PARALLEL_ROUNDS_ON_CPU = 1024
+
+
+def default_is_cpu() -> bool:
+    device = jax.config.jax_default_device or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
+
+
+def settle_solver(learner: Learner, solver: Solver, recorder: Recorder, rounds: int) -> Solver:
+    """Checks the choice. It stays "auto" only where the answer depends on the platform."""
+    checks.choice("solver", solver, get_args(Solver))
+    obstacle = learner._why_not_parallel() or (recorder.record and "record needs every state")
+    if solver == "parallel" and obstacle:
+        raise ValueError(f'solver="parallel" cannot be used: {obstacle}. Use solver="scan".')
+    may_pay = not obstacle and rounds >= PARALLEL_FROM_ROUNDS and learner._parallel_platforms()
+    return "scan" if solver == "auto" and not may_pay else solver
 
 
 def chunk_size(learner: Learner, state: State, solver: Solver, loss_bytes: int = 0) -> int:
     """The most rounds that are in memory at once."""
-    budget = _CPU_BUDGET if jax.default_backend() == "cpu" else _ACCELERATOR_BUDGET
-    matrices = learner._matrices_per_round() if solver == "parallel" else 1
+    on_cpu, in_blocks = default_is_cpu(), solver != "scan"
+    matrices = learner._matrices_per_round() if in_blocks else 1
     per_round = max(matrices * state.play.size * state.play.dtype.itemsize, loss_bytes)
-    return max(1, min(budget // per_round, _MOST_ROUNDS[solver]))
+    most = _MOST_PARALLEL_ROUNDS_ON_CPU if on_cpu and in_blocks else _MOST_ROUNDS
+    return max(1, min((_CPU_BUDGET if on_cpu else _ACCELERATOR_BUDGET) // per_round, most))
 
 
 def play_chunk(
@@ -43,7 +63,12 @@ def play_chunk(
     if solver == "scan":
         return _in_turn(learner, progress, screened, count, recorder, stop_early)
     plain = functools.partial(_in_turn, recorder=NO_RECORD, stop_early=False)
-    return differentiated_as(_at_once, plain)(learner, progress, screened, count)
+    fast: Callable[..., tuple[Progress, Outcome]] = _at_once
+    if solver == "auto":
+        blocks = dict.fromkeys(learner._parallel_platforms(), _at_once)
+        in_turn = functools.partial(plain, stop_early=True)
+        fast = functools.partial(lax.platform_dependent, default=in_turn, **blocks)
+    return differentiated_as(fast, plain)(learner, progress, screened, count)
 
 
 def _in_turn(
@@ -64,7 +89,7 @@ def _at_once(
     learner: Learner, progress: Progress, screened: tuple[Any, Array], count: Array
 ) -> tuple[Progress, Outcome]:
     losses, faults = screened
-    old = varying_like(progress.state, learner, progress, screened)
+    old = progress.state
     active = jnp.arange(len(faults), dtype=jnp.int32) < count
     valid = active & (faults == 0)
     losses = jax.tree.map(lambda x: scale(active, x), losses)  # the screen zeroed the invalid
@@ -83,4 +108,4 @@ def _at_once(
         learner, progress, screened, jnp.where(solved, 0, count), NO_RECORD, True
     )
     state, outcome = select(solved, block, (again.state, outcome))
-    return Progress(state, None, progress.played + len(faults)), outcome
+    return progress._replace(state=state), outcome

@@ -43,6 +43,8 @@ class SecondOrderState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class SecondOrder(HasMethod, HasRange, HasPrior, RateMixture):
+    _may_overflow = False  # a round adds a bounded amount
+
     def variance(self, state: State, comparator: Any = None) -> Array:
         """tr(X sum_t R_t^2), which takes the place of T in the bound. In loss units, squared."""
         return self._variance(self._read_state(state), self._read_comparator(comparator))
