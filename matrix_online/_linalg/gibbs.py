@@ -67,7 +67,7 @@ def _dispatch(
         kernels = {"default": by_eigh} | {
             platform: on_cpu if platform == "cpu" else batched
             for platform, crossovers in tuning.MEASURED.items()
-            if operands[0].shape[-1] <= crossovers.matmul
+            if operands[0].shape[-1] <= crossovers.matmul[operands[0].dtype.name]
         }
     return differentiated_as(functools.partial(lax.platform_dependent, **kernels), by_eigh)(
         *operands

@@ -1,4 +1,4 @@
-"""Every choice that rests on a measurement. `python -m benchmarks choices` repeats them.
+"""Choices that rest on measurements: `python -m benchmarks choices kernels` repeats them.
 
 A platform that is not in `MEASURED` gets `eigh` and the scan from `"auto"`.
 """
@@ -9,12 +9,18 @@ from typing import NamedTuple
 class Crossovers(NamedTuple):
     """The largest dimension at which each choice beats its plain alternative."""
 
-    matmul: int  # method="matmul" over "eigh"
+    matmul: dict[str, int]  # method="matmul" over "eigh", by dtype
     parallel_sweeps: int  # solver="parallel" over "scan", for Squint and iProd
     parallel_pass: int  # the same, for the learners that need one pass
 
 
-MEASURED = {"cpu": Crossovers(matmul=4096, parallel_sweeps=0, parallel_pass=8)}
+MEASURED = {
+    "cpu": Crossovers(
+        matmul={"float32": 1024, "float64": 512, "complex64": 256, "complex128": 32},
+        parallel_sweeps=0,
+        parallel_pass=8,
+    ),
+}
 
 # A shorter sequence would be mostly padding in a block, so "auto" gives it to the scan.
 PARALLEL_FROM_ROUNDS = 1024

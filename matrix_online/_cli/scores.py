@@ -1,0 +1,76 @@
+"""Running one learner for the command line."""
+
+import math
+import time
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from matrix_online._cli.sources import Source, UsageError
+from matrix_online._core.faults import CAUSES, Fault
+from matrix_online._linalg import tuning
+from matrix_online._runner.results import InvalidLossError
+from matrix_online._runner.run import run
+from matrix_online.density._base import DensityLearner
+
+_CURVE_POINTS = 200
+
+
+class Score(NamedTuple):
+    loss: float
+    regret: float
+    bound: float
+    rounds_per_second: float
+    skipped: int
+
+
+class Curve(NamedTuple):
+    rounds: np.ndarray
+    regret: np.ndarray
+    bound: np.ndarray
+
+
+def score(
+    learner: DensityLearner, source: Source, skip_invalid: bool, with_curve: bool
+) -> tuple[Score, Curve | None]:
+    every = math.ceil(len(source.data) / _CURVE_POINTS)
+    options: dict[str, Any] = (
+        {"record": _regret_and_bound, "record_every": every} if with_curve else {}
+    )
+    try:
+        # An untimed start compiles the program. It is long enough to pick the same solver.
+        head = Source(source.description, source.data[: _warm_up_rounds(source)])
+        run(learner, head.chunks(), on_invalid="skip", **options)
+        start = time.perf_counter()
+        on_invalid: Any = "skip" if skip_invalid else "raise"
+        state, history = run(learner, source.chunks(), on_invalid=on_invalid, **options)
+        jax.block_until_ready(state)
+    except InvalidLossError as error:
+        raise UsageError(_explain(error, source)) from None
+    speed = len(source.data) / (time.perf_counter() - start)
+    total = float(np.nansum(np.asarray(history.loss), dtype=np.float64))
+    regret, bound = map(float, _regret_and_bound(learner, state))
+    result = Score(total, regret, bound, speed, int(state.rejected))
+    if not with_curve:
+        return result, None
+    regrets, bounds = map(np.asarray, history.records)
+    return result, Curve(every * np.arange(1, len(regrets) + 1), regrets, bounds)
+
+
+def _warm_up_rounds(source: Source) -> int:
+    may_use_blocks = any(source.dim <= row.parallel_pass for row in tuning.MEASURED.values())
+    return tuning.PARALLEL_FROM_ROUNDS if may_use_blocks else 1
+
+
+def _regret_and_bound(learner: DensityLearner, state: Any) -> tuple[jax.Array, jax.Array]:
+    return learner.regret(state), learner.bound(state)
+
+
+def _explain(error: InvalidLossError, source: Source) -> str:
+    cause, way_out = error.cause, "Mend it, or pass --skip-invalid."
+    if source.has_rows and cause == CAUSES[Fault.NOT_FINITE]:
+        cause = "the row is zero or not finite, so it has no direction"
+    if cause == CAUSES[Fault.OUT_OF_RANGE]:
+        way_out = "Widen --loss-range LO HI, use --learner adahedge, or pass --skip-invalid."
+    return f"round {error.round} (from 0) of {source.description}: {cause}. {way_out}"
