@@ -13,6 +13,7 @@ from jax import Array
 
 from matrix_online._core import checks
 from matrix_online._core.faults import Fault, first_fault
+from matrix_online._core.learner import State
 from matrix_online._linalg import arrays, spectral
 from matrix_online._linalg.arrays import centre, hermitian_part, real_dtype, scale, shift
 from matrix_online.density._base import DensityLearner, HasPrior, HasRange
@@ -29,7 +30,7 @@ class AdapterState(NamedTuple):
     @property
     def rejected(self) -> Array:
         """How many gradient matrices were not finite, over all leaves and steps."""
-        states = jax.tree.structure(self.scales).flatten_up_to(self.learners)
+        states = jax.tree.leaves(self.learners, is_leaf=lambda node: isinstance(node, State))
         counts = [jnp.ravel(state.rejected) for state in states]
         return jnp.concatenate([jnp.zeros(1, jnp.int32), *counts]).sum(dtype=jnp.int32)
 
@@ -81,9 +82,9 @@ def as_optax(
     def update(grads: Any, state: AdapterState, params: Any = None) -> tuple[Any, AdapterState]:
         if params is None:
             raise ValueError("as_optax needs the parameters: call update(grads, state, params).")
-        leaves, structure = jax.tree.flatten(grads)
-        columns = (structure.flatten_up_to(tree) for tree in (params, *state))
-        steps = [_step(learner, scale_decay, *row) for row in zip(leaves, *columns, strict=True)]
+        structure: Any = jax.tree.structure(grads)
+        columns = (structure.flatten_up_to(tree) for tree in (grads, params, *state))
+        steps = [_step(learner, scale_decay, *row) for row in zip(*columns, strict=True)]
         updates, learners, scales = _unzip(structure, steps, 3)
         return updates, AdapterState(learners, state.priors, scales)
 

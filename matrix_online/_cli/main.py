@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from matrix_online._cli import output, sources
 from matrix_online._cli.scores import score
@@ -91,7 +91,7 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _learner(name: str, dim: int, loss_range: Sequence[float]) -> DensityLearner:
-    kind = LEARNERS[name]
+    kind: Any = LEARNERS[name]
     try:
         return kind(dim, loss_range=loss_range) if issubclass(kind, HasRange) else kind(dim)
     except ValueError as error:

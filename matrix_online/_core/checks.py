@@ -1,4 +1,4 @@
-"""Checks of arguments. Shapes and dtypes are always checked; values only where they are concrete."""
+"""Checks of arguments: shapes and dtypes always, and values where they are concrete."""
 
 import math
 import numbers

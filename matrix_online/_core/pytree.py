@@ -16,7 +16,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 class Pytree:
     """Registers each subclass. JAX unflattens with placeholders, so that skips the constructor."""
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls: Any) -> None:
         def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
             leaves, statics = _field_names(cls)
             children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves]

@@ -33,6 +33,7 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
+@jax.custom_jvp
 def square_product(a: Array, b: Array) -> Array:
     """The product of two square matrices; tiny ones skip the cost of a library call."""
     dim = a.shape[-1]
@@ -40,6 +41,15 @@ def square_product(a: Array, b: Array) -> Array:
         return matmul(a, b)
     terms = [a[..., :, k : k + 1] * b[..., k : k + 1, :] for k in range(dim)]
     return sum(terms[1:], terms[0])
+
+
+@square_product.defjvp
+def _square_product_jvp(
+    primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Array, Array]:
+    """Differentiated term by term, the multiply-adds would take seconds to compile."""
+    (a, b), (da, db) = primals, tangents
+    return matmul(a, b), matmul(da, b) + matmul(a, db)
 
 
 def adjoint(a: Array) -> Array:

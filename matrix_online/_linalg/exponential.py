@@ -40,7 +40,10 @@ def summed_product(a: Array, b: Array) -> Array:
 def exponentiate(
     a: Array, product: Product, *, moderate: bool = False, per_trip: int = 1
 ) -> tuple[Array, Array]:
-    """The Gibbs state and the log-partition. Both are off by about eps times the norm of `a`.
+    """The Gibbs state and the log-partition.
+
+    Each squaring doubles the rounding, so both are off by about eps times the norm of `a` in
+    single precision. In double precision the polynomial reaches a tenth as far, so ten times that.
 
     `moderate` promises a norm under 1e12, which saves a pass. `per_trip` squarings, up to 3, share
     one trip of the loop and one division by the trace.

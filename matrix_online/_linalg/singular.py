@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from matrix_online._linalg.arrays import epsilon, matmul, square_product
+from matrix_online._linalg.jacobi import svd3
 from matrix_online._linalg.transforms import first_order_only
 
 
@@ -30,12 +31,17 @@ def svd(m: Array, signed: bool) -> Svd:
     LAPACK can loop for ever on infinity, so a non-finite matrix only gets NaN values.
     """
     finite = jnp.isfinite(m).all()
-    left, values, right_t = jnp.linalg.svd(jnp.where(finite, m, 0))
-    if signed:
-        reflects = jnp.linalg.det(square_product(left, right_t)) < 0
-        flip = reflects & (jnp.arange(len(m)) == len(m) - 1)
-        left, values = jnp.where(flip[None, :], -left, left), jnp.where(flip, -values, values)
-    return Svd(left, jnp.where(finite, values, jnp.nan), right_t.T)
+    safe = jnp.where(finite, m, 0)
+    if len(m) == 3:
+        left, values, right = svd3(safe)
+        flip = False if signed else values[-1] < 0
+    else:
+        left, values, right_t = jnp.linalg.svd(safe)
+        right = right_t.T
+        flip = jnp.linalg.det(square_product(left, right_t)) < 0 if signed else False
+    flip = flip & (jnp.arange(len(m)) == len(m) - 1)
+    left, values = jnp.where(flip[None, :], -left, left), jnp.where(flip, -values, values)
+    return Svd(left, jnp.where(finite, values, jnp.nan), right)
 
 
 @svd.defjvp

@@ -13,7 +13,6 @@ from tqdm.auto import tqdm
 from matrix_online._core import checks
 from matrix_online._core.faults import CAUSES, Fault
 from matrix_online._core.learner import Learner, State
-from matrix_online._linalg.arrays import real_dtype
 from matrix_online._runner.results import History, InvalidLossError
 from matrix_online._runner.rounds import Outcome, Progress, Record, Recorder
 
@@ -81,7 +80,7 @@ def drive(
     options: Options,
 ) -> tuple[State, History]:
     every = options.recorder.every
-    no_rounds = Outcome(np.zeros(0, real_dtype(state.play.dtype)), np.zeros(0, np.int32))
+    no_rounds = jax.device_get(Outcome.blank(0, state))
     no_records = jax.device_get(options.recorder.begin(learner, state, 0, jnp.int32(0)).records)
     pieces = [history_of(no_rounds, no_records, 0, 0)]
     played = 0
@@ -100,8 +99,8 @@ def drive(
                     count = int(faults.nonzero()[0][0])
                     progress, outcome = advance(state, phase, np.int32(count))
                 state, played = progress.state, played + count
-                results = jax.device_get((outcome, progress.records))
-                piece = history_of(*results, count, (phase + count) // every)
+                outcome, records = jax.device_get((outcome, progress.records))
+                piece = history_of(outcome, records, count, (int(phase) + count) // every)
                 pieces.append(jax.tree.map(np.copy, piece))  # a view would keep the padding alive
                 bar.update(count)
                 if stop:

@@ -21,6 +21,10 @@ class Outcome(NamedTuple):
     paid: Array
     fault: Array
 
+    @classmethod
+    def blank(cls, rounds: int, state: State) -> "Outcome":
+        return cls(jnp.zeros(rounds, real_dtype(state.play.dtype)), jnp.zeros(rounds, jnp.int32))
+
 
 class Progress(NamedTuple):
     """What one stretch of rounds hands to the next."""
@@ -107,9 +111,5 @@ def play_rounds(
         write = lambda column, x: lax.dynamic_update_index_in_dim(column, x, t, 0)  # noqa: E731
         return progress, jax.tree.map(write, carry[1], outcome)
 
-    blank = Outcome(
-        jnp.zeros(size, real_dtype(progress.state.play.dtype)), jnp.zeros(size, jnp.int32)
-    )
-    return lax.fori_loop(
-        jnp.int32(0), count, indexed, (progress, varying_like(blank, progress.state))
-    )
+    blank = varying_like(Outcome.blank(size, progress.state), progress.state)
+    return lax.fori_loop(jnp.int32(0), count, indexed, (progress, blank))

@@ -13,7 +13,6 @@ from jax import Array, lax
 
 from matrix_online._core import checks
 from matrix_online._core.learner import Learner, State
-from matrix_online._linalg.arrays import real_dtype
 from matrix_online._linalg.transforms import varying_like
 from matrix_online._runner import driver
 from matrix_online._runner.driver import OnInvalid, Options
@@ -63,8 +62,8 @@ def run(
         >>> import matrix_online as mo
         >>> losses = 2 * [[[1, 0], [0, 0]]]
         >>> state, history = mo.run(mo.Hedge(2, learning_rate=1.0), losses)
-        >>> print(history.loss.round(3))
-        [0.5   0.269]
+        >>> print(*(f"{loss:.3f}" for loss in history.loss))
+        0.500 0.269
     """
     options = Options.checked(learner, record, record_every, on_invalid, progress)
     later = losses if isinstance(losses, Iterator) else None
@@ -168,8 +167,7 @@ def _run_traced(
         learner, varying_like(state, learner, state, losses), length, jnp.int32(0)
     )
     if length == 0:
-        nothing = Outcome(jnp.zeros(0, real_dtype(state.play.dtype)), jnp.zeros(0, jnp.int32))
-        return state, driver.history_of(nothing, start.records, 0, 0)
+        return state, driver.history_of(Outcome.blank(0, state), start.records, 0, 0)
     chunks = math.ceil(length / _chunk_size_for(learner, state, losses, solver))
     size = math.ceil(length / chunks)
 

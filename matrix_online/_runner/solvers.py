@@ -25,7 +25,7 @@ _MOST_PARALLEL_ROUNDS_ON_CPU = 1024
 
 
 def default_is_cpu() -> bool:
-    device = jax.config.jax_default_device or jax.default_backend()
+    device = jax.default_device.value or jax.default_backend()
     return getattr(device, "platform", device) == "cpu"
 
 

@@ -54,7 +54,7 @@ class AdaHedge(HasPrior):
         >>> learner = mo.AdaHedge(2)
         >>> state, _ = mo.run(learner, 100 * [[[1000, 0], [0, 0]]])
         >>> print(f"{learner.regret(state):.0f} <= {learner.bound(state):.0f}")
-        808 <= 1232
+        836 <= 1273
 
     Reference:
         De Rooij, Van Erven, Grünwald and Koolen (2014), for vectors.

@@ -32,9 +32,9 @@ def gibbs(A: Any, *, method: Method = "auto") -> Array:
 
     Example:
         >>> import matrix_online as mo
-        >>> print(mo.gibbs([[1000, 1], [1, 1000]]).round(3))
-        [[0.5   0.381]
-         [0.381 0.5  ]]
+        >>> W = mo.gibbs([[1000, 1], [1, 1000]])
+        >>> print(f"{W[0, 0]:.3f} {W[0, 1]:.3f}")
+        0.500 0.381
     """
     checks.choice("method", method, METHODS)
     A = checks.square_matrix("A", A)

@@ -52,8 +52,8 @@ class Hedge(HasMethod, HasRange, HasPrior):
         >>> import matrix_online as mo
         >>> learner = mo.Hedge(2, learning_rate=1.0)
         >>> state, W = learner.step(learner.init(), [[1, 0], [0, 0]])
-        >>> print(W.diagonal().round(3))
-        [0.269 0.731]
+        >>> print(f"{W[0, 0]:.3f} {W[1, 1]:.3f}")
+        0.269 0.731
 
     Reference:
         Tsuda, Rätsch and Warmuth (2005); Warmuth and Kuzmin (2006).

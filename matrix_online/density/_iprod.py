@@ -27,7 +27,7 @@ class IProd(SecondOrder):
         >>> learner = mo.IProd(2)
         >>> state, _ = mo.run(learner, 100 * [[[1, 0], [0, 0]]])
         >>> print(f"{learner.regret(state):.2f} <= {learner.bound(state):.2f}")
-        2.29 <= 2.40
+        1.93 <= 2.09
 
     Reference:
         Wouter Koolen, "Matrix iProd and Squint"; Koolen and Van Erven (2015) for vectors.

@@ -34,11 +34,13 @@ class Sums(NamedTuple):
 
 
 class SecondOrderState(NamedTuple):
-    regret: Sum
-    squares: Sum
-    logarithms: Any
+    sums: Sums
     log_prior: Array
     log_partitions: Array  # or upper bounds on them, for skipped rates
+
+    @property
+    def regret(self) -> Sum:
+        return self.sums.regret
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,7 +68,7 @@ class SecondOrder(HasMethod, HasRange, HasPrior, RateMixture):
         terms = jax.eval_shape(self._terms, Loss(prior), jnp.zeros((), real_dtype(dtype)))
         sums = jax.tree.map(lambda term: Sum.zeros(term.shape, dtype), terms)
         log_partitions = jnp.zeros(self._rates(dtype)[0].shape, real_dtype(dtype))
-        return prior, SecondOrderState(*sums, log_prior, log_partitions)
+        return prior, SecondOrderState(sums, log_prior, log_partitions)
 
     def _update(self, state: State, loss: Loss) -> Update:
         old, dtype = state.private, state.play.dtype
@@ -74,7 +76,7 @@ class SecondOrder(HasMethod, HasRange, HasPrior, RateMixture):
         sums = jax.tree.map(
             lambda term, total: total.plus(term).times(self.discount),
             self._terms(loss, paid),
-            sums_of(old),
+            old.sums,
         )
         # A round raises a log-partition by at most the rate, and the discount is convex.
         floor = old.log_partitions.max() - _DEEPEST_SLEEP
@@ -85,7 +87,7 @@ class SecondOrder(HasMethod, HasRange, HasPrior, RateMixture):
             ceilings * jnp.asarray(self.discount, ceilings.dtype),
             self.method,
         )
-        private = SecondOrderState(*sums, old.log_prior, log_partitions)
+        private = SecondOrderState(sums, old.log_prior, log_partitions)
         return Update(play, private, self._in_callers_units(paid))
 
     def _why_not_parallel(self) -> None:
@@ -108,27 +110,25 @@ class SecondOrder(HasMethod, HasRange, HasPrior, RateMixture):
             log_weights=self._log_weights(dtype),
             discount=jnp.asarray(self.discount, real_dtype(dtype)),
             play=state.play,
-            sums=sums_of(old),
+            sums=old.sums,
             losses=losses,
             valid=valid,
         )
-        private = SecondOrderState(*sums, old.log_prior, log_partitions)
+        private = SecondOrderState(sums, old.log_prior, log_partitions)
         return Update(play, private, self._in_callers_units(paid)), converged
 
     @jax.jit
     def _log_partitions(self, state: State) -> Array:
-        exponents = self._exponents(totals_of(sums_of(state.private)))
+        exponents = self._exponents(totals_of(state.private.sums))
         return gibbs_states(exponents + state.private.log_prior[None], "eigh")[1]
 
     @jax.jit
     def _variance(self, state: State, comparator: Array | None) -> Array:
-        variance = pairing(resolve_comparator(state, comparator)[0], state.private.squares.total)
+        variance = pairing(
+            resolve_comparator(state, comparator)[0], state.private.sums.squares.total
+        )
         return jnp.maximum(variance, 0) * self._width(variance.dtype) ** 2
 
     def _guarantee(self, state: State, comparator: Array, divergence: Array) -> Array:
-        variance = pairing(comparator, state.private.squares.total)
+        variance = pairing(comparator, state.private.sums.squares.total)
         return self._certificate(divergence, jnp.maximum(variance, 0))
-
-
-def sums_of(private: SecondOrderState) -> Sums:
-    return Sums(private.regret, private.squares, private.logarithms)

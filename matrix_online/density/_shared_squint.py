@@ -52,7 +52,7 @@ class SharedSquint(HasRange, GridLearner):
         >>> learner = mo.SharedSquint(2)
         >>> state, _ = mo.run(learner, 100 * [[[1, 0], [0, 0]]])
         >>> print(f"{learner.regret(state):.2f} <= {learner.bound(state):.2f}")
-        2.39 <= 2.57
+        2.09 <= 2.17
     """
 
     def _start(self, dtype: np.dtype) -> tuple[Array, SharedSquintState]:

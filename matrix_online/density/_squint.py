@@ -36,7 +36,7 @@ class Squint(SecondOrder):
         >>> learner = mo.Squint(2)
         >>> state, _ = mo.run(learner, 100 * [[[1, 0], [0, 0]]])
         >>> print(f"{learner.regret(state):.2f} <= {learner.bound(state):.2f}")
-        2.39 <= 2.57
+        1.92 <= 2.15
 
     Reference:
         Wouter Koolen, "Matrix iProd and Squint"; Koolen and Van Erven (2015) for vectors.

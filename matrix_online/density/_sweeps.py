@@ -31,7 +31,7 @@ class _Sweep(NamedTuple):
     paid: Array
     better: Array
     converged: Array
-    count: Array
+    sweeps: Array
 
 
 def solve_block(
@@ -102,7 +102,7 @@ def solve_block(
             paid=paid,
             better=better,
             converged=(jnp.abs(better - paid) <= tolerance).all(),
-            count=last.count + 1,
+            sweeps=last.sweeps + 1,
         )
 
     start = _Sweep(
@@ -112,10 +112,10 @@ def solve_block(
         paid=first_guess,
         better=first_guess,
         converged=jnp.array(False),
-        count=jnp.int32(0),
+        sweeps=jnp.int32(0),
     )
     end = lax.while_loop(
-        lambda last: ~last.converged & (last.count < _MOST_SWEEPS),
+        lambda last: ~last.converged & (last.sweeps < _MOST_SWEEPS),
         sweep,
         varying_like(start, first_guess),
     )

@@ -5,7 +5,7 @@ is capped AdaHedge, which has the guarantee.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +45,9 @@ class Experts(NamedTuple):
 
     def rescaled(self, factor: Array) -> "Experts":
         """The same experts, had every loss been `factor` times as large."""
-        sums = {name: x.times(factor) for name, x in self._asdict().items() if isinstance(x, Sum)}
+        sums: dict[str, Any] = {
+            name: x.times(factor) for name, x in self._asdict().items() if isinstance(x, Sum)
+        }
         spectrum = self.spectrum._replace(values=factor * self.spectrum.values)
         return self._replace(spectrum=spectrum, **sums)
 

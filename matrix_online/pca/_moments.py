@@ -38,7 +38,7 @@ class Rows(NamedTuple):
 
 
 class Moments(NamedTuple):
-    count: Sum
+    rows: Sum
     mean: Sum
     unit: Array  # a power of two near the largest deviation seen; squares are kept in its square
 
@@ -55,7 +55,7 @@ class Moments(NamedTuple):
 def absorb(old: Moments, rows: Rows, center: bool) -> tuple[Moments, Array, Array]:
     """The new moments, the scatter that the rows add, and the factor that takes earlier squares
     to the new unit."""
-    size, seen = len(rows.leading), old.count.total
+    size, seen = len(rows.leading), old.rows.total
     origin = old.mean
     if center:
         first_row = Sum(rows.leading[0], jnp.zeros_like(origin.excess))
@@ -74,7 +74,7 @@ def absorb(old: Moments, rows: Rows, center: bool) -> tuple[Moments, Array, Arra
 
     shrink = (old.unit / unit) ** 2
     shrink = jnp.where(shrink < epsilon(unit.dtype) ** 3, 0, shrink)  # or ratios could overflow
-    new = Moments(old.count.plus(jnp.full_like(seen, size)), mean, unit)
+    new = Moments(old.rows.plus(jnp.full_like(seen, size)), mean, unit)
     return new, matmul(deviations.T, deviations.conj()), shrink
 
 

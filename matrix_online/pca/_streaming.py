@@ -47,8 +47,9 @@ class StreamingPCA(Learner):
         >>> import matrix_online as mo
         >>> pca = mo.StreamingPCA(2, rank=1)
         >>> state, P = pca.step(pca.init(), [[103, 104], [97, 96]])
-        >>> print(pca.components(state).round(3), pca.explained_variance(state).round(3))
-        [[0.6 0.8]] [50.]
+        >>> (u, v), variance = pca.components(state)[0], pca.explained_variance(state)[0]
+        >>> print(f"{u:.2f} {v:.2f} {variance:.2f}")
+        0.60 0.80 50.00
 
     Reference:
         Warmuth and Kuzmin (2008), for the capping.
@@ -134,7 +135,7 @@ class StreamingPCA(Learner):
     @functools.partial(jax.jit, static_argnames="whole_stream")
     def _components(self, state: State, whole_stream: bool) -> tuple[Array, Array]:
         moments, experts = no_derivative(state.private)
-        count, scatter = moments.count.total, experts.scatters.total[0]
+        count, scatter = moments.rows.total, experts.scatters.total[0]
         leader = experts.spectrum if whole_stream else decompose(experts.leading_scatter(count))
         span = leader.vectors[:, -self.rank :]
         sums, turn = decompose(in_bases(scatter, span, span))

@@ -31,8 +31,8 @@ class LieGradient(RotationLearner):
         >>> import matrix_online as mo
         >>> learner = mo.rotations.LieGradient(2, learning_rate=0.5)
         >>> state, R = learner.step(learner.init(), ([1, 0], [0, 1]))
-        >>> print(R[:, 0].round(3))
-        [0.878 0.479]
+        >>> print(f"{R[0, 0]:.3f} {R[1, 0]:.3f}")
+        0.878 0.479
 
     Reference:
         Arora, "On learning rotations" (2009).

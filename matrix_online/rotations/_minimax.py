@@ -52,8 +52,8 @@ class Minimax(HasHorizon):
         self._set(fixed_instance=checks.flag("fixed_instance", self.fixed_instance))
         if self.dim > 2 and not self.fixed_instance:
             raise ValueError(
-                f"The minimax learner is known for dim=2 or fixed_instance=True, got dim={self.dim}."
-                " Use WaterFilling for any instances in any dimension."
+                f"The minimax learner is known for dim=2 or fixed_instance=True, got "
+                f"dim={self.dim}. Use WaterFilling for any instances in any dimension."
             )
 
     def _begin(self, dtype: np.dtype) -> tuple[Array, Any]:

@@ -1,0 +1,32 @@
+import os
+
+# Two workers share two cores, and spinning BLAS threads would slow each several times over.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import jax
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
+
+
+@pytest.fixture(autouse=True)
+def strict_promotion(request):
+    """The library must work for users who forbid implicit promotion. optax and flax do not."""
+    if request.node.get_closest_marker("lenient"):
+        yield
+        return
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        yield
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_programs():
+    """Thousands of live compiled programs would exhaust the process's memory maps."""
+    yield
+    jax.clear_caches()

@@ -1,0 +1,61 @@
+import jax
+import numpy as np
+import pytest
+
+import matrix_online as mo
+from tests.support import checking, data, reference
+from tests.support.checking import close
+
+
+def test_relative_entropy_with_different_eigenvectors():
+    close(mo.relative_entropy(np.diag([0.75, 0.25]), [[0.5, 0.25], [0.25, 0.5]]), np.log(3) / 4)
+
+
+@pytest.mark.parametrize("v", [np.array([1, 2, 2]) / 3, data.unit(data.gaussian(9, 0, True))])
+def test_relative_entropy_where_an_eigenvalue_rounds_below_zero(v):
+    pure, dim = np.outer(v, v.conj()), len(v)
+    close(mo.relative_entropy(pure), np.log(dim))
+    close(mo.relative_entropy(pure, pure), 0)
+    assert mo.relative_entropy(np.eye(dim) / dim, pure) == np.inf
+
+
+def test_regret_matrix():
+    play, x = data.density(3, is_complex=True), data.gaussian((3, 1), is_complex=True)
+    expected = reference.regret_matrix(play, x @ data.adjoint(x))
+    close(mo.regret_matrix(play, x @ data.adjoint(x)), expected)
+    close(mo.regret_matrix(play, mo.LowRank(x, shift=7)), expected)
+
+
+@pytest.mark.parametrize("size", [1e-15, 1.0, 1e15])
+def test_commutative_product(size):
+    a, b = data.density(3, 1, is_complex=True), data.density(3, 2)
+    expected = reference.apply(np.exp, reference.apply(np.log, a) + reference.apply(np.log, b))
+    close(np.asarray(mo.commutative_product(size * a, b)) / size, expected)
+    singular = mo.commutative_product(np.diag([size, 0]), [[2, 1], [1, 2]])
+    close(np.asarray(singular) / size, np.diag([3**0.5, 0]), 2e-5)
+
+
+def test_ranges_that_only_meet_at_zero_give_zero():
+    close(mo.commutative_product(data.TURNING[0], data.TURNING[1]), 0, 0)
+    close(mo.commutative_product(np.zeros((2, 2)), np.eye(2)), 0, 0)
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match="B must be positive semidefinite"):
+        mo.commutative_product(np.eye(2), np.diag([1, -1]))
+    with pytest.raises(ValueError, match="W must be a density matrix"):
+        mo.relative_entropy(np.eye(2))
+    with pytest.raises(ValueError, match=r"A must have shape \(2, 2\), got \(2, 3\)"):
+        mo.gibbs(np.ones((2, 3)))
+    lopsided, half = np.array([[0.5, 0.4], [0, 0.5]]), np.eye(2) / 2
+    for function in (mo.relative_entropy, mo.commutative_product):
+        assert np.isnan(jax.jit(function)(lopsided, half)).all()
+        assert np.isnan(jax.jit(function)(half, lopsided)).all()
+
+
+@pytest.mark.parametrize(
+    "function", [mo.relative_entropy, lambda a, b: mo.commutative_product(a, b)[0, 1]]
+)
+def test_derivatives_at_a_tie(function, x64):
+    point = data.density(3), np.eye(3) / 3
+    checking.check_derivatives(lambda p: function(*p), point, tuple(data.hermitian((2, 3, 3))))

@@ -1,0 +1,90 @@
+"""The products equal the eigendecomposition, and each method is what it says."""
+
+import dataclasses
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import matrix_online as mo
+from tests.support import checking, data
+from tests.support.checking import close, same_results
+
+
+@pytest.mark.parametrize("kind", [mo.Squint, mo.IProd, mo.Hedge])
+@pytest.mark.parametrize("dim", [2, 33, 64])
+def test_matmul_equals_eigh_at_the_start_and_deep_in_a_run(kind, dim):
+    fast, plain = kind(dim, method="matmul"), kind(dim, method="eigh")
+    pool = data.losses(50, dim).astype(np.float32)
+    state = fast.init()
+    for passes in (0, 200):
+        state, _ = mo.run(fast, iter(passes * [pool]), state=state, solver="scan")
+        (ours, paid), (theirs, expected) = (mo.run(x, pool, state=state) for x in (fast, plain))
+        same_results(fast, ours, theirs)
+        close(paid.loss, expected.loss, 1e-6)
+
+
+@pytest.mark.parametrize("kind", [mo.Squint, mo.IProd])
+def test_a_skipped_rate_comes_back_in_time(kind, x64):
+    dim = 9
+    fast = kind(dim, grid=mo.Grid([0.5, 0.01], [1e-4, 1]), method="matmul")
+    plain = dataclasses.replace(fast, method="eigh")
+    coins = np.random.default_rng(0).integers(2, size=(3000 if kind is mo.IProd else 1500, dim))
+    noisy = coins[:, :, None] * np.eye(dim)
+    middle = mo.run(fast, noisy)[0]
+    truth = mo.run(plain, noisy)[0]
+    assert middle.private.log_partitions[0] > truth.private.log_partitions[0] + 1  # only a ceiling
+    close(fast.rate_weights(middle)[0], plain.rate_weights(truth)[0], 0, 1e-9)
+
+    easy = np.array(1500 * [np.diag(np.arange(dim) > 0)])
+    (end, history), (_, expected) = (
+        mo.run(fast, easy, state=middle),
+        mo.run(plain, easy, state=truth),
+    )
+    close(history.loss, expected.loss, 1e-11)
+    assert fast.rate_weights(end)[0] > 0.5
+
+
+@pytest.mark.parametrize("dim", [4, 12])
+def test_vmap_over_streams_equals_each_alone(dim):
+    learner = mo.Squint(dim)
+    streams = data.losses(3 * 40, dim).reshape(3, 40, dim, dim)
+    together = jax.vmap(lambda losses: mo.run(learner, losses)[0].play)(streams)
+    close(together, [mo.run(learner, losses)[0].play for losses in streams])
+
+
+def decompositions(learner, loss):
+    found = checking.equations(learner.step, learner.init(), loss)
+    names = ("eigh", "svd", "cholesky", "lu", "qr")
+    return [e.invars[0].aval.shape for e in found if e.primitive.name in names]
+
+
+@pytest.mark.parametrize("kind", [mo.Squint, mo.IProd])
+def test_a_round_is_one_batched_eigh_or_none(kind):
+    loss, prior = np.eye(20) / 2, data.density(20)
+    assert decompositions(kind(20, prior=prior, method="eigh"), loss) == [(12, 20, 20)]
+    assert decompositions(kind(20, prior=prior, method="matmul"), loss) == []
+
+
+def test_adahedge_and_shared_squint_need_one_decomposition():
+    assert decompositions(mo.AdaHedge(5), np.eye(5)) == [(5, 5)]
+    assert decompositions(mo.SharedSquint(5), np.eye(5)) == [(5, 5)]
+
+
+def test_auto_follows_the_platform_that_is_compiled_for():
+    learner, losses = mo.Hedge(4), np.zeros((2048, 4, 4), np.float32)
+    run = lambda **options: lambda x: mo.run(learner, x, state=state, **options)[1].loss  # noqa: E731
+    state = learner.init()
+    assert "syevd" not in checking.lowered_for("cpu", run(), losses)
+    assert "cusolver_syevd" in checking.lowered_for("cuda", run(), losses)
+    batched_eigh = r"cusolver_syevd.*tensor<1024x4x4xf32>"
+    assert not re.search(batched_eigh, checking.lowered_for("cuda", run(), losses))
+    assert re.search(batched_eigh, checking.lowered_for("cuda", run(solver="parallel"), losses))
+
+
+def test_on_a_gpu_the_products_are_batched_over_the_rates():
+    learner = mo.Squint(20, method="matmul")
+    text = checking.lowered_for("cuda", learner.step, learner.init(), np.eye(20))
+    assert len(re.findall(r"dot_general.*-> tensor<12x20x20xf32>", text)) == 4
+    assert "cusolver" not in text

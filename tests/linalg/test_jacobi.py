@@ -1,0 +1,28 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+from matrix_online._linalg.jacobi import svd3
+from tests.support import data
+from tests.support.checking import assert_rotation, close
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_it_equals_lapack_on_random_tied_and_singular_matrices(dtype, x64):
+    rng, count = np.random.default_rng(0), 100_000
+    left, right = np.linalg.qr(data.gaussian((2, count, 3, 3)))[0]
+    near_ties = rng.choice([0, 0.5, 1], (count, 3)) + 10 ** rng.uniform(-20, 0, (count, 3))
+    signs = np.reshape(list(itertools.product([-1, 0, 1], repeat=9)), (-1, 3, 3))
+    scaled = data.gaussian((count, 3, 3)) * 10 ** rng.uniform(-30, 30, (count, 1, 1))
+    stack = np.concatenate([(left * near_ties[:, None]) @ right, signs, scaled]).astype(dtype)
+
+    u, s, v = (np.asarray(x, float) for x in jax.jit(jax.vmap(svd3))(stack))
+    stack, atol = stack.astype(float), 32 * np.finfo(dtype).eps
+    expected = np.linalg.svd(stack)[1]
+    size = np.maximum(expected[:, :1], 1e-300)
+    assert_rotation(u, atol)
+    assert_rotation(v, atol)
+    close(np.c_[s[:, :2], abs(s[:, 2])] / size, expected / size, atol)
+    close(((u * s[:, None]) @ v.swapaxes(1, 2) - stack) / size[:, None], 0, atol)

@@ -1,0 +1,125 @@
+"""Blocks of rounds solved at once equal the scan."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import matrix_online as mo
+from matrix_online._runner import solvers
+from matrix_online.density import _sweeps
+from tests.support import data
+from tests.support.checking import close, same_results
+from tests.support.zoo import DENSITY_KINDS
+
+DIM = 3
+PRIOR = data.density(DIM)
+LEARNERS = [kind(DIM) for kind in DENSITY_KINDS] + [
+    mo.IProd(DIM, prior=PRIOR, discount=0.97, loss_range=(-1, 1), method="eigh"),
+    mo.Hedge(DIM, prior=PRIOR, learning_rate=0.5, loss_range=(-1, 1)),
+]
+
+
+def hostile(learner, rounds):
+    """Long stretches that reward one direction, then losses aimed at the scan's own plays."""
+    directions = np.repeat(data.unit(data.gaussian((4, DIM))), rounds // 8, axis=0)
+    losses = list(np.eye(DIM) - directions[:, :, None] * directions[:, None, :])
+    state = mo.run(learner, losses, solver="scan")[0]
+    for shake in 0.1 * data.gaussian((rounds // 2, DIM), 1):
+        top = data.unit(np.linalg.eigh(np.asarray(state.play))[1][:, -1] + shake)
+        losses.append(np.outer(top, top))
+        state = learner.step(state, losses[-1])[0]
+    return np.array(losses)
+
+
+def agree(learner, losses, atol, **options):
+    (state, history), (expected, scanned) = (
+        mo.run(learner, losses, solver=solver, on_invalid="skip", **options)
+        for solver in ("parallel", "scan")
+    )
+    same_results(learner, state, expected, atol)
+    close(history.loss, scanned.loss, atol)
+    close(history.valid, scanned.valid, 0)
+    return state
+
+
+@pytest.fixture
+def without_fallback(monkeypatch):
+    """Makes the scan after an unsolved block a no-op, so that only the block's answer can pass."""
+    real = solvers._in_turn
+
+    def patched(learner, progress, screened, count, recorder, stop_early):
+        return real(
+            learner, progress, screened, 0 * count if falling else count, recorder, stop_early
+        )
+
+    def at_once(*args):
+        nonlocal falling
+        falling = True
+        try:
+            return real_at_once(*args)
+        finally:
+            falling = False
+
+    falling, real_at_once = False, solvers._at_once
+    monkeypatch.setattr(solvers, "_in_turn", patched)
+    monkeypatch.setattr(solvers, "_at_once", at_once)
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+@pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: type(learner).__name__)
+def test_on_hostile_streams_with_invalid_rounds(learner, x64, without_fallback):
+    losses = hostile(learner, 1200)
+    losses[[0, 5, 6, 1023, 1024, 1199]] = np.nan
+    state = agree(learner, losses, 1e-10)
+    for rounds in (1, 2, 37):
+        agree(learner, losses[1 : 1 + rounds], 1e-10, state=state)
+    agree(learner, losses[5:7], 0, state=state)  # no valid round at all
+
+
+@pytest.mark.parametrize("kind", DENSITY_KINDS)
+def test_complex_low_rank_losses_in_single_precision(kind, without_fallback):
+    x = data.unit(data.gaussian((1500, 9), is_complex=True) * np.linspace(1, 2, 9))
+    agree(kind(9), mo.LowRank(x[:, :, None], -1, 1), 3e-5)
+
+
+def test_a_block_that_has_not_converged_goes_to_the_scan(monkeypatch):
+    monkeypatch.setattr(_sweeps, "_MOST_SWEEPS", 1)
+    jax.clear_caches()
+    agree(mo.Squint(DIM), data.losses(300, DIM), 1e-7)
+    jax.clear_caches()
+
+
+def test_under_jit_and_vmap():
+    streams, discounts = data.losses(60, DIM).reshape(2, 30, DIM, DIM), jnp.array([0.9, 1.0])
+
+    def paid(solver):
+        run = lambda b, x: mo.run(mo.Squint(DIM, discount=b), x, solver=solver)[1].loss  # noqa: E731
+        return jax.jit(jax.vmap(run))(discounts, streams)
+
+    close(paid("parallel"), paid("scan"), 1e-6)
+
+
+def test_the_block_follows_the_memory_budget():
+    def block(dim, size):
+        learner = mo.Squint(dim, grid=mo.Grid.anytime(size))
+        return solvers.chunk_size(learner, jax.eval_shape(learner.init), "parallel")
+
+    assert block(32, 4) == 4 * block(64, 4) == 16 * block(64, 16)
+    assert block(4096, 12) == 1
+
+
+@pytest.mark.parametrize(
+    ("learner", "losses", "options", "reason"),
+    [
+        (mo.Squint(2), [], {"record": mo.Squint.regret}, "record"),
+        (mo.AdaHedge(DIM, prior=PRIOR), [], {}, "with a prior"),
+        (mo.rotations.Squint(2), [], {}, "one by one"),
+        (mo.StreamingPCA(2, rank=1), [], {}, "one by one"),
+    ],
+)
+def test_what_needs_the_scan_says_so(learner, losses, options, reason):
+    with pytest.raises(ValueError, match=f'{reason}.*Use solver="scan"'):
+        mo.run(learner, losses, solver="parallel", **options)

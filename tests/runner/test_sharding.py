@@ -1,0 +1,73 @@
+import os
+import socket
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import matrix_online as mo
+from tests.support import data
+from tests.support.sharded_sweep import check_sweep, regret_of
+from tests.support.zoo import CASES
+
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="uses 4 host devices")
+
+
+@pytest.mark.parametrize("name", ["IProd", "SharedSquint", "StreamingPCA", "rotations.AdaHedge"])
+def test_a_sweep_of_streams(name):
+    assert jax.device_count() == 4
+    case = CASES[name]
+    streams = jax.tree.map(lambda *x: np.stack(x), *(case.stream(10, seed) for seed in range(8)))
+    check_sweep(lambda stream: regret_of(case.learner, stream), streams)
+
+
+@pytest.mark.parametrize(("dim", "solver"), [(20, "scan"), (3, "parallel")])
+def test_a_sweep_of_hyperparameters(dim, solver):
+    losses, discounts = data.losses(10, dim), np.linspace(0.5, 1, 8, dtype=np.float32)
+    check_sweep(lambda b: regret_of(mo.Squint(dim, discount=b), losses, solver=solver), discounts)
+
+
+@pytest.mark.parametrize("kind", [mo.AdaHedge, mo.SharedSquint, mo.Hedge])
+def test_a_sweep_of_long_streams_in_blocks(kind):
+    streams = data.losses(4 * 1100, 2).reshape(4, 1100, 2, 2).astype(np.float32)
+    check_sweep(lambda stream: mo.run(kind(2), stream)[1].loss, streams)
+
+
+def test_a_sweep_of_seeds_with_records():
+    def regrets(seed):
+        _, history = mo.simulate(
+            mo.Hedge(20),
+            lambda key, _: jnp.diag(jax.random.uniform(key, (20,))),
+            rounds=10,
+            key=jax.random.key(seed),
+            record=mo.Hedge.regret,
+            record_every=5,
+        )
+        return history.records
+
+    check_sweep(regrets, np.arange(8, dtype=np.int32))
+
+
+def test_two_processes_on_loopback(request):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    direct = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+    options = {
+        "cwd": request.config.rootpath,
+        "env": direct,
+        "stdout": subprocess.PIPE,
+        "text": True,
+    }
+    command = [sys.executable, "-m", "tests.support.sharded_sweep", str(port)]
+    workers = [subprocess.Popen([*command, index], **options) for index in "01"]
+    try:
+        outputs = [worker.communicate(timeout=240)[0] for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert [worker.returncode for worker in workers] == [0, 0]
+    assert all("agrees" in output for output in outputs)

@@ -1,0 +1,87 @@
+"""Assertions and probes that many tests share."""
+
+import contextlib
+
+import jax
+import numpy as np
+from jax.extend import core
+
+
+def close(actual, expected, atol=1e-5, rtol=0.0):
+    np.testing.assert_allclose(np.asarray(actual), np.asarray(expected), rtol=rtol, atol=atol)
+
+
+def same_trees(actual, expected):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_array_equal(a, b, strict=True)
+
+
+def same_results(learner, state, other, atol=1e-5):
+    """All that a user can read from two states agrees."""
+    assert (int(state.rounds), int(state.rejected)) == (int(other.rounds), int(other.rejected))
+    close(state.play, other.play, atol)
+    close(learner.regret(state), learner.regret(other), 10 * atol, atol)
+    close(learner.bound(state), learner.bound(other), 10 * atol, atol)
+
+
+def assert_density(matrix, atol=1e-5):
+    matrix = np.asarray(matrix)
+    close(matrix, matrix.conj().swapaxes(-1, -2), atol)
+    close(np.trace(matrix, axis1=-2, axis2=-1), 1, atol)
+    assert np.linalg.eigvalsh(matrix).min() > -atol
+
+
+def assert_rotation(matrix, atol=1e-5):
+    matrix = np.asarray(matrix)
+    close(matrix @ matrix.swapaxes(-1, -2) - np.eye(matrix.shape[-1]), 0, atol)
+    close(np.linalg.det(matrix), 1, 10 * atol)
+
+
+def equations(function, *args):
+    """Every operation that the function traces to, in every branch and loop."""
+
+    def walk(jaxpr):
+        for equation in jaxpr.eqns:
+            yield equation
+            for inner in core.jaxprs_in_params(equation.params):
+                yield from walk(inner)
+
+    return list(walk(jax.make_jaxpr(function)(*args).jaxpr))
+
+
+def lowered_for(platform, function, *args):
+    return jax.jit(function).trace(*args).lower(lowering_platforms=(platform,)).as_text()
+
+
+@contextlib.contextmanager
+def compilations():
+    """Collects one entry for each program that XLA compiles."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def check_derivatives(function, point, direction, step=1e-6, atol=1e-6):
+    """Forward and reverse mode against central differences, for a real scalar function."""
+
+    def everything(point):
+        return *jax.jvp(function, (point,), (direction,)), jax.grad(function)(point)
+
+    # It runs three times on tiny input, so optimising it would be most of the test's time.
+    everything = jax.jit(everything, compiler_options={"xla_backend_optimization_level": 0})
+    moved = (jax.tree.map(lambda p, d, s=s: p + s * d, point, direction) for s in (step, -step, 0))
+    (high, _, _), (low, _, _), (_, forward, grad) = jax.device_get(list(map(everything, moved)))
+    expected = (high - low) / (2 * step)
+    assert abs(expected) > 10 * atol, "the direction must matter"
+    close(forward, expected, atol, atol)
+    pairs = zip(jax.tree.leaves(grad), jax.tree.leaves(jax.device_get(direction)), strict=True)
+    close(sum(np.sum(g * d).real for g, d in pairs), expected, atol, atol)

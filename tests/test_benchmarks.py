@@ -1,0 +1,29 @@
+"""A ratio means something only if the baseline computes the same thing. Nothing here is timed."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import matrix_online as mo
+from benchmarks import baselines, rotations, streams
+from tests.support import data
+from tests.support.checking import close
+
+pytestmark = pytest.mark.lenient
+
+
+@pytest.mark.parametrize("kind", [mo.Squint, mo.IProd])
+def test_the_density_baselines_play_as_the_library_does(kind):
+    learner, losses = kind(4), jnp.asarray(streams.dense_losses(60, 4, 0))
+    state = mo.run(learner, losses[:30])[0]
+    expected = mo.run(learner, losses[30:], state=state)[0].play
+    for rival in baselines.rivals(learner, state, losses[30:]).values():
+        close(rival(), expected)
+    close(baselines.reference_play(learner, state, losses[30:]), expected)
+
+
+@pytest.mark.parametrize("dim", [3, 5])
+def test_the_rotation_baselines_play_as_the_library_does(dim):
+    xs, ys = data.pairs(15, dim, noise=2)
+    for kind, plain in rotations.PLAIN.items():
+        close(plain(xs, ys), np.asarray(mo.run(kind(dim), (xs, ys))[0].play))
