@@ -1,0 +1,1 @@
+"""Measurements of speed, accuracy and memory. Run `python -m benchmarks --help`."""

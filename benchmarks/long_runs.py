@@ -1,0 +1,74 @@
+"""A million rounds: float32 against float64, and the memory that a streamed run takes."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import matrix_online as mo
+from benchmarks import streams
+from benchmarks.timing import Effort, Row
+
+_CHUNK = 10_000
+
+
+def _one_strong_direction(seed: int) -> np.ndarray:
+    x = streams.unit_rows(_CHUNK, (2, 1, 1, 1), seed).astype(float)
+    return (np.eye(4) - x[:, :, None] * x[:, None, :]).astype(np.float32)
+
+
+def _near_tie(seed: int) -> np.ndarray:
+    """A rotated diag(.2, .2, .8, .8), with symmetric Gaussian noise of scale 0.01."""
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((4, 4)))[0]
+    noise = np.random.default_rng([2, seed]).standard_normal((_CHUNK, 4, 4))
+    mean = turn @ np.diag([0.2, 0.2, 0.8, 0.8]) @ turn.T
+    return (mean + 0.01 * (noise + noise.swapaxes(1, 2)) / 2).astype(np.float32)
+
+
+def accuracy(effort: Effort) -> Iterator[Row]:
+    chunks = 2 if effort.quick else 100
+    kinds: tuple[Any, ...] = (mo.Squint, mo.IProd, mo.SharedSquint, mo.Hedge, mo.AdaHedge)
+    for name, chunk in {"strong direction": _one_strong_direction, "near tie": _near_tie}.items():
+        for kind in kinds[:1] if effort.quick else kinds:
+            learner, plays, row = kind(4), [], {}
+            for dtype in ("float32", "float64"):
+                with jax.enable_x64(dtype == "float64"):
+                    state, _ = mo.run(learner, map(chunk, range(chunks)), state=learner.init(dtype))
+                    plays.append(np.asarray(state.play))
+                    row[dtype] = {
+                        "regret": float(learner.regret(state)),
+                        "bound": float(learner.bound(state)),
+                    }
+            error = float(np.abs(plays[0] - plays[1]).max())
+            yield {
+                "stream": name,
+                "learner": kind.__name__,
+                "rounds": chunks * _CHUNK,
+                "play_error": error,
+            } | row
+
+
+def memory(effort: Effort) -> Iterator[Row]:
+    """Each length runs in a process of its own, since a process's peak never falls. Linux only."""
+    if sys.platform != "linux":
+        return
+    for rounds in (10**5, 10**6):
+        command = [sys.executable, "-m", "benchmarks.long_runs", str(rounds)]
+        peak, history = map(int, subprocess.check_output(command, text=True).split())
+        yield {"rounds": rounds, "peak_bytes": peak, "history_bytes": history}
+
+
+def _stream_and_report(rounds: int) -> None:
+    with jax.default_device(jax.devices("cpu")[0]):
+        _, history = mo.run(mo.Squint(4), map(_one_strong_direction, range(rounds // _CHUNK)))
+    # Not getrusage: on Linux its peak starts from that of the parent process.
+    peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    print(peak, history.loss.nbytes + history.valid.nbytes)
+
+
+if __name__ == "__main__":
+    _stream_and_report(int(sys.argv[1]))

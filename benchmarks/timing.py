@@ -1,0 +1,69 @@
+"""Timing rivals in turns, so that a change in the machine's load hits them alike."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+Row = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Effort:
+    """How much to measure."""
+
+    quick: bool
+
+    @property
+    def repeats(self) -> int:
+        return 3 if self.quick else 5
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (4, 16) if self.quick else (4, 16, 32, 33, 64, 256) + (() if on_cpu() else (1024,))
+
+
+def on_cpu() -> bool:
+    return jnp.zeros(()).devices().pop().platform == "cpu"
+
+
+class Timing(NamedTuple):
+    seconds: float  # the median of the repeats
+    compile_seconds: float  # what the first call took beyond that
+    result: Any
+
+
+def race(rivals: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, Timing]:
+    first = {name: _once(call) for name, call in rivals.items()}
+    seconds: dict[str, list[float]] = {name: [] for name in rivals}
+    for _ in range(repeats):
+        for name, call in rivals.items():
+            seconds[name].append(_once(call)[0])
+    medians = {name: statistics.median(values) for name, values in seconds.items()}
+    return {
+        name: Timing(medians[name], max(first[name][0] - medians[name], 0), first[name][1])
+        for name in rivals
+    }
+
+
+def microseconds(timings: dict[str, Timing], rounds: int) -> dict[str, float]:
+    return {name: timing.seconds / rounds * 1e6 for name, timing in timings.items()}
+
+
+def _once(call: Callable[[], Any]) -> tuple[float, Any]:
+    time.sleep(0.12)  # the last rival's BLAS threads spin for about this long
+    start = time.perf_counter()
+    result = jax.block_until_ready(call())
+    return time.perf_counter() - start, result
+
+
+def product_rate(dtype: str) -> float:
+    """Floating-point operations a second, in one large full-precision product."""
+    size = 1024 if on_cpu() else 8192
+    a = jnp.ones((size, size), dtype)
+    product = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
+    return 2 * size**3 / race({"product": lambda: product(a)}, 5)["product"].seconds
