@@ -8,8 +8,7 @@ import pytest
 from matrix_online._cli.main import main
 from tests.support import data
 from tests.support.checking import close
-
-WORKED = np.array([[[1, 0], [0, 0]], [[0.5, 0.5], [0.5, 0.5]], [[0.2, -0.4], [-0.4, 0.8]]])
+from tests.support.data import WORKED
 
 
 @pytest.fixture

@@ -161,13 +161,9 @@ def test_products_are_exact_and_it_lowers_for_accelerators(case):
         state, _ = jax.lax.scan(learner.step, learner.init(), stream)
         return state.play.sum() + learner.regret(state), learner.bound(state)
 
-    both_ways = jax.value_and_grad(everything, has_aux=True)
-    for equation in checking.equations(everything, stream) + checking.equations(both_ways, stream):
-        if equation.primitive.name == "dot_general":
-            assert equation.params["precision"] == (jax.lax.Precision.HIGHEST,) * 2
-    for platform in ("cuda", "tpu"):
-        exported = jax.export.export(jax.jit(everything), platforms=[platform])(stream)
-        assert exported.platforms == (platform,)
+    checking.assert_exact_products(everything, stream)
+    checking.assert_exact_products(jax.grad(everything, has_aux=True), stream)
+    checking.assert_lowers_for_accelerators(everything, stream)
 
 
 def test_derivatives_from_the_start_match_finite_differences(case, x64):

@@ -24,6 +24,10 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def closes_over_tracer(function: Callable[..., Any], *args: Any) -> bool:
+    return is_traced(jax.make_jaxpr(function)(*args).consts)
+
+
 def rounding(*dtypes: DTypeLike) -> float:
     """The relative error that is put down to rounding, in the coarsest of the dtypes."""
     return max(LEAST_TOLERANCE, 4 * max(map(epsilon, dtypes)))

@@ -78,13 +78,16 @@ class Learner(Pytree, abc.ABC):
         state = self._read_state(state)
         return self._step(state, self._read_loss(loss, state.play.dtype))
 
-    @abc.abstractmethod
-    def regret(self, state: State) -> Array:
-        """The loss paid so far, less that of the best fixed play in hindsight."""
+    def regret(self, state: State, comparator: Any = None) -> Array:
+        """The loss paid so far, less that of `comparator`: a density matrix, or a rotation.
 
-    @abc.abstractmethod
-    def bound(self, state: State) -> Array:
-        """The proved bound on `regret`; infinite where none is proved."""
+        None stands for the best fixed play in hindsight.
+        """
+        return self._regret(*self._read_query(state, comparator))
+
+    def bound(self, state: State, comparator: Any = None) -> Array:
+        """The proved bound on `regret(state, comparator)`; infinite where none is proved."""
+        return self._bound(*self._read_query(state, comparator))
 
     # What a learner supplies.
 
@@ -104,6 +107,16 @@ class Learner(Pytree, abc.ABC):
     def _update(self, state: State, loss: Any) -> Update:
         """Pays for a screened loss, and learns from it."""
 
+    @abc.abstractmethod
+    def _read_comparator(self, comparator: Any) -> Any:
+        """The caller's comparator as a checked array."""
+
+    @abc.abstractmethod
+    def _regret(self, state: State, comparator: Array | None) -> Array: ...
+
+    @abc.abstractmethod
+    def _bound(self, state: State, comparator: Array | None) -> Array: ...
+
     def _stage(self, losses: Any, dtype: np.dtype) -> Any:
         """Parsed losses in the dtypes in which they go to the device."""
         return jax.tree.map(checks.as_floats, losses)
@@ -111,6 +124,9 @@ class Learner(Pytree, abc.ABC):
     def _conflict(self, state: State, loss: Any) -> Array:
         """A `Fault` that shows only beside the state."""
         return jnp.int32(0)
+
+    def _is_traced(self) -> bool:
+        return checks.is_traced(self)
 
     # What a learner supplies if it can solve many rounds at once.
 
@@ -158,6 +174,10 @@ class Learner(Pytree, abc.ABC):
         loss = self._parse("loss", loss, ())
         checks.check_castable("loss", loss, dtype)
         return self._stage(loss, dtype)
+
+    def _read_query(self, state: State, comparator: Any) -> tuple[State, Any]:
+        checked = None if comparator is None else self._read_comparator(comparator)
+        return self._read_state(state), checked
 
     def _read_state(self, state: State) -> State:
         if not isinstance(state, State):

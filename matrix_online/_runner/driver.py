@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from matrix_online._core import checks
 from matrix_online._core.faults import CAUSES, Fault
@@ -49,8 +49,10 @@ class Options:
     def under_trace(self, learner: Learner, state: State, *others: Any) -> bool:
         """Whether JAX is transforming this call, so that the host cannot see its values."""
         record = self.recorder.record
-        traced = checks.is_traced(learner, state, others, jnp.zeros(())) or (
-            record is not None and closes_over_tracer(record, learner, state)
+        traced = (
+            learner._is_traced()
+            or checks.is_traced(state, others, jnp.zeros(()))
+            or (record is not None and checks.closes_over_tracer(record, learner, state))
         )
         if traced and self.on_invalid == "raise":
             raise ValueError(
@@ -60,10 +62,6 @@ class Options:
         if traced and self.progress:
             warnings.warn("There is no progress bar under jit, vmap or grad.", stacklevel=3)
         return traced
-
-
-def closes_over_tracer(function: Callable[..., Any], *args: Any) -> bool:
-    return checks.is_traced(jax.make_jaxpr(function)(*args).consts)
 
 
 def history_of(outcome: Outcome, records: Any, rounds: int, slots: int) -> History:

@@ -25,17 +25,6 @@ from matrix_online.density._losses import Loss, parse_loss, regret_of, screen_lo
 class DensityLearner(Learner):
     """The private state of a subclass has `regret`, the `Sum` S of the regret matrices."""
 
-    def regret(self, state: State, comparator: Any = None) -> Array:
-        """The loss paid so far, less that of `comparator`, a density matrix.
-
-        None stands for the best fixed play in hindsight.
-        """
-        return self._regret(self._read_state(state), self._read_comparator(comparator))
-
-    def bound(self, state: State, comparator: Any = None) -> Array:
-        """The proved bound on `regret(state, comparator)`; infinite where none is proved."""
-        return self._bound(self._read_state(state), self._read_comparator(comparator))
-
     @abc.abstractmethod
     def _guarantee(self, state: State, comparator: Array, divergence: Array) -> Array:
         """The bound for losses in [0, 1], given the comparator's relative entropy to the prior."""
@@ -59,8 +48,6 @@ class DensityLearner(Learner):
         return [name for name, row in tuning.MEASURED.items() if self.dim <= row.parallel_pass]
 
     def _read_comparator(self, comparator: Any) -> Any:
-        if comparator is None:
-            return None
         return checks.density_matrix("comparator", comparator, self.dim)
 
     @jax.jit

@@ -1,6 +1,7 @@
 """Matrix Hedge."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -112,8 +113,16 @@ class Hedge(HasMethod, HasRange, HasPrior):
         play = gibbs_state(old.log_prior + scale(next_rate, new.regret.total), self.method)
         return Update(play, new, self._in_callers_units(expected_loss(state.play, matrix)))
 
-    def _why_not_parallel(self) -> None:
-        return None
+    def _has_traced_schedule(self) -> bool:
+        """Whether the schedule is made from a value that is being swept or differentiated."""
+        rate = functools.partial(self._rate, dtype=np.dtype("float32"))
+        return self.schedule is not None and checks.closes_over_tracer(rate, np.int32(0))
+
+    def _is_traced(self) -> bool:
+        return super()._is_traced() or self._has_traced_schedule()
+
+    def _why_not_parallel(self) -> str | None:
+        return "the schedule closes over a traced value" if self._has_traced_schedule() else None
 
     def _update_block(self, state: State, losses: Loss, valid: Array) -> tuple[Update, Array]:
         old, dtype = state.private, state.play.dtype

@@ -49,7 +49,7 @@ class SecondOrder(HasMethod, HasRange, HasPrior, RateMixture):
 
     def variance(self, state: State, comparator: Any = None) -> Array:
         """tr(X sum_t R_t^2), which takes the place of T in the bound. In loss units, squared."""
-        return self._variance(self._read_state(state), self._read_comparator(comparator))
+        return self._variance(*self._read_query(state, comparator))
 
     @abc.abstractmethod
     def _exponents(self, totals: Sums) -> Array:

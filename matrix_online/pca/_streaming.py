@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -95,14 +95,17 @@ class StreamingPCA(Learner):
         """A random projector of the given rank, whose mean is the play."""
         return _sample(key, self.predict(state), self.rank)
 
-    def regret(self, state: State) -> Array:
-        """The squared error paid so far, less that of batch PCA of the whole stream."""
-        moments, experts = jax.tree.map(jnp.asarray, self._read_state(state).private)
+    def _read_comparator(self, comparator: Any) -> NoReturn:
+        raise ValueError("comparator must be None: it is always batch PCA of the whole stream.")
+
+    @jax.jit
+    def _regret(self, state: State, comparator: Array | None) -> Array:
+        moments, experts = state.private
         return moments.in_callers_units(experts.regret(self.rank))
 
-    def bound(self, state: State) -> Array:
-        """The proved bound on `regret`."""
-        moments, experts = jax.tree.map(jnp.asarray, self._read_state(state).private)
+    @jax.jit
+    def _bound(self, state: State, comparator: Array | None) -> Array:
+        moments, experts = state.private
         return moments.in_callers_units(experts.bound(self.rank))
 
     def _start(self, dtype: np.dtype) -> tuple[Array, PCAState]:

@@ -51,17 +51,6 @@ class RotationLearner(Learner):
         """One deterministic estimate of the rotation. It has no regret bound of its own."""
         return self._rotation(self._read_state(state))
 
-    def regret(self, state: State, comparator: Any = None) -> Array:
-        """The expected loss so far, less that of the rotation `comparator`.
-
-        None stands for the best fixed rotation in hindsight.
-        """
-        return self._regret(self._read_state(state), self._read_comparator(comparator))
-
-    def bound(self, state: State, comparator: Any = None) -> Array:
-        """The proved bound on `regret(state, comparator)`; infinite where none is proved."""
-        return self._bound(self._read_state(state), self._read_comparator(comparator))
-
     @abc.abstractmethod
     def _learn(self, state: State, seen: Round) -> tuple[Array, Any]:
         """The next matrix W, and the learner's own part of the state."""
@@ -109,7 +98,7 @@ class RotationLearner(Learner):
         return vectors.read_vectors("x", x, self.dim)
 
     def _read_comparator(self, comparator: Any) -> Any:
-        return None if comparator is None else read_rotation("comparator", comparator, self.dim)
+        return read_rotation("comparator", comparator, self.dim)
 
     @jax.jit
     def _mean_prediction(self, state: State, x: Array) -> Array:

@@ -33,7 +33,7 @@ class SpinMixture(spin.SpinLearner, RateMixture):
 
     def variance(self, state: State, comparator: Any = None) -> Array:
         """sum_t (1 + g_t^2 - 2 g_t y_t . R x_t), with g_t the gain: the bound's measure of time."""
-        return self._variance(self._read_state(state), self._read_comparator(comparator))
+        return self._variance(*self._read_query(state, comparator))
 
     def _begin(self, dtype: np.dtype) -> tuple[Array, SpinSums]:
         play, rates = super()._begin(dtype)[0], self._rates(dtype)[0].shape

@@ -43,6 +43,7 @@ def step(learner, loss, dtype=None):
         (lambda: mo.Grid([0.5], [-1]), "masses must be positive"),
         (lambda: mo.LowRank(np.ones(3)), r"x\[:, None\]"),
         (lambda: mo.StreamingPCA(3, rank=3), "rank must be from 1 to 2, got 3"),
+        (lambda: mo.StreamingPCA(2, 1).regret(None, HALF), "comparator must be None"),
         (lambda: R.Minimax(3), "WaterFilling"),
         (lambda: R.GradientDescent(3, learning_rate=1, horizon=5), "at most one of"),
         (lambda: R.worst_case(R.AdaHedge(5), 3), "rounds must be at least 4"),

@@ -69,3 +69,13 @@ def test_a_learning_rate_is_tuned_by_gradient():
         update, state = adam.update(grad, state)
         log_rate += update
     assert last < first - 3
+
+
+def test_a_schedule_may_close_over_what_is_differentiated():
+    losses = data.losses(1100, 2)  # long enough for "auto" to consider blocks
+
+    def total_loss(**rate):
+        return mo.run(mo.Hedge(2, **rate), losses)[1].loss.sum()
+
+    scheduled = jax.grad(lambda rate: total_loss(schedule=optax.constant_schedule(rate)))(0.1)
+    checking.close(scheduled, jax.grad(lambda rate: total_loss(learning_rate=rate))(0.1), 0, 1e-5)

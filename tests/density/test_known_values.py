@@ -8,9 +8,9 @@ import pytest
 import matrix_online as mo
 from tests.support import data, reference
 from tests.support.checking import close
+from tests.support.data import WORKED
 from tests.support.zoo import METHODS
 
-WORKED = [[[1, 0], [0, 0]], [[0.5, 0.5], [0.5, 0.5]], [[0.2, -0.4], [-0.4, 0.8]]]
 TWO = mo.Grid([0.5, 0.25])
 TILTED = {"grid": TWO, "discount": 0.9, "prior": np.diag([0.75, 0.25])}
 

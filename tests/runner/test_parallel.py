@@ -8,7 +8,7 @@ import pytest
 import matrix_online as mo
 from matrix_online._runner import solvers
 from matrix_online.density import _sweeps
-from tests.support import data
+from tests.support import checking, data
 from tests.support.checking import close, same_results
 from tests.support.zoo import DENSITY_KINDS
 
@@ -123,3 +123,15 @@ def test_the_block_follows_the_memory_budget():
 def test_what_needs_the_scan_says_so(learner, losses, options, reason):
     with pytest.raises(ValueError, match=f'{reason}.*Use solver="scan"'):
         mo.run(learner, losses, solver="parallel", **options)
+
+
+@pytest.mark.parametrize("kind", DENSITY_KINDS)
+def test_the_paths_for_accelerators_have_exact_products_and_lower(kind):
+    learner = kind(12, method="matmul") if hasattr(kind, "method") else kind(12)
+    losses = np.zeros((8, 12, 12), np.float32)
+
+    def run(losses):
+        return mo.run(learner, losses, solver="parallel")[1].loss
+
+    checking.assert_exact_products(run, losses)
+    checking.assert_lowers_for_accelerators(run, losses)

@@ -50,6 +50,18 @@ def equations(function, *args):
     return list(walk(jax.make_jaxpr(function)(*args).jaxpr))
 
 
+def assert_exact_products(function, *args):
+    for equation in equations(function, *args):
+        if equation.primitive.name == "dot_general":
+            assert equation.params["precision"] == (jax.lax.Precision.HIGHEST,) * 2
+
+
+def assert_lowers_for_accelerators(function, *args):
+    for platform in ("cuda", "tpu"):
+        exported = jax.export.export(jax.jit(function), platforms=[platform])(*args)
+        assert "func.func public @main" in exported.mlir_module()
+
+
 def lowered_for(platform, function, *args):
     return jax.jit(function).trace(*args).lower(lowering_platforms=(platform,)).as_text()
 
