@@ -31,7 +31,7 @@ def _rotate_and_cycle(trip: Array, rows: Array) -> Array:
     excess = order * (p[:3] * p[:3] - q[:3] * q[:3]).sum() / 2
     overlap = order * (p[:3] * q[:3]).sum()
     # The floor leaves two negligible columns alone, and keeps the squares from underflowing.
-    major = jnp.sqrt(excess**2 + overlap**2) + jnp.abs(excess) + epsilon(rows.dtype) ** 2.5
+    major = jnp.sqrt(excess**2 + overlap**2) + jnp.abs(excess) + epsilon(rows.dtype) ** 2
     length = jnp.sqrt(major**2 + overlap**2)
     cos = jnp.where(excess >= 0, major, overlap) / length
     sin = jnp.where(excess >= 0, overlap, major) / length

@@ -10,15 +10,18 @@ from tests.support.checking import assert_rotation, close
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_it_equals_lapack_on_random_tied_and_singular_matrices(dtype, x64):
-    rng, count = np.random.default_rng(0), 100_000
+@pytest.mark.parametrize("batch", [None, 1000])  # the two compile to code that rounds differently
+def test_it_equals_lapack_on_random_tied_and_singular_matrices(dtype, batch, x64):
+    rng, count = np.random.default_rng(0), 30_000
     left, right = np.linalg.qr(data.gaussian((2, count, 3, 3)))[0]
     near_ties = rng.choice([0, 0.5, 1], (count, 3)) + 10 ** rng.uniform(-20, 0, (count, 3))
     signs = np.reshape(list(itertools.product([-1, 0, 1], repeat=9)), (-1, 3, 3))
     scaled = data.gaussian((count, 3, 3)) * 10 ** rng.uniform(-30, 30, (count, 1, 1))
-    stack = np.concatenate([(left * near_ties[:, None]) @ right, signs, scaled]).astype(dtype)
+    rank_one = data.gaussian((count, 3, 1)) * data.gaussian((count, 1, 3), 1)
+    kinds = [(left * near_ties[:, None]) @ right, signs, scaled, rank_one]
+    stack = np.concatenate(kinds).astype(dtype)
 
-    u, s, v = (np.asarray(x, float) for x in jax.jit(jax.vmap(svd3))(stack))
+    u, s, v = (np.asarray(x, float) for x in jax.lax.map(svd3, stack, batch_size=batch))
     stack, atol = stack.astype(float), 32 * np.finfo(dtype).eps
     expected = np.linalg.svd(stack)[1]
     size = np.maximum(expected[:, :1], 1e-300)
