@@ -74,7 +74,10 @@ def test_the_potential_never_rises_and_the_closed_form_holds(kind):
         learner, lambda m, s: (m.log_potential(s), m.rate_weights(s), m.variance(s), m.bound(s))
     )
     assert np.diff(potentials, prepend=0).max() <= 1e-13  # eps times an exponent of some hundreds
-    assert potentials[:, -1].max() < -1e-3
+    commuting = np.arange(len(potentials)) % 2 == 1
+    assert potentials[~commuting, -1].max() < -1e-3
+    if kind is mo.IProd:  # only Golden-Thompson loses anything
+        close(potentials[commuting], 0, 1e-12)
     close(weights.sum(-1), 1, 1e-14)
     c = np.log(DIM) + 2 * np.log(12)
     assert (bounds <= 2.122 * np.sqrt(variances * c) + 2 * c).all()

@@ -28,7 +28,7 @@ def test_matmul_equals_eigh_at_the_start_and_deep_in_a_run(kind, dim):
 @pytest.mark.parametrize("kind", [mo.Squint, mo.IProd])
 def test_a_skipped_rate_comes_back_in_time(kind, x64):
     dim = 9
-    fast = kind(dim, grid=mo.Grid([0.5, 0.01], [1e-4, 1]), method="matmul")
+    fast = kind(dim, grid=mo.Grid([0.5, 0.001], [1e-5, 1]), method="matmul")
     plain = dataclasses.replace(fast, method="eigh")
     coins = np.random.default_rng(0).integers(2, size=(3000 if kind is mo.IProd else 1500, dim))
     noisy = coins[:, :, None] * np.eye(dim)
