@@ -18,7 +18,7 @@ MEASURED = {
     "cpu": Crossovers(
         matmul={"float32": 1024, "float64": 512, "complex64": 256, "complex128": 32},
         parallel_sweeps=0,
-        parallel_pass=8,
+        parallel_pass=16,
     ),
 }
 
