@@ -34,7 +34,7 @@ def choices(effort: Effort) -> Iterator[Row]:
         }
         if on_cpu() and kind in (mo.Squint, mo.IProd):
             del calls["eigh parallel"]  # several sweeps of the slowest kernel: minutes at d = 256
-        timings = race(calls, 3)
+        timings = race(calls, effort.repeats)
         yield {
             "learner": kind.__name__,
             "dim": dim,
@@ -93,5 +93,5 @@ def low_rank(effort: Effort) -> Iterator[Row]:
         x = jnp.asarray(streams.unit_rows(rounds, np.ones(dim), 0))[:, :, None]
         forms = {"dense": jnp.eye(dim) - x * x.mT, "low rank": mo.LowRank(x, -1, 1)}
         calls = {name: functools.partial(mo.run, kind(dim), form) for name, form in forms.items()}
-        timings = race(calls, effort.repeats)
+        timings = race(calls, 3 * effort.repeats)  # the gain is near the noise of five
         yield {"learner": kind.__name__, "dim": dim, "us": microseconds(timings, rounds)}

@@ -64,8 +64,10 @@ class Loss(NamedTuple):
         if self.factor is None:
             return polynomial
         rank = self.factor.shape[-1]
-        low_rank = matmul(self.factor, matmul(polynomial[:rank, rank:], adjoint(self.factor)))
-        return shift(low_rank, polynomial[-1, -1])
+        left, right = self.factor, matmul(polynomial[:rank, rank:], adjoint(self.factor))
+        if rank == 1:  # XLA would fuse an outer product into each reader, which is slower
+            left, right = jnp.pad(left, ((0, 0), (0, 1))), jnp.pad(right, ((0, 1), (0, 0)))
+        return shift(matmul(left, right), polynomial[-1, -1])
 
     def matrix(self) -> Array:
         return self.expand(self.core)
