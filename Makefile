@@ -17,7 +17,7 @@ test: $(VENV)/.dev
 test-oldest: $(VENV)/.dev
 	$(BIN)/python -m venv $(VENV)/oldest
 	$(VENV)/oldest/bin/pip install -q -e ".[dev]" $$(sed -n '/^dependencies/,/^]/s/.*"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
-	$(VENV)/oldest/bin/pytest -n 2
+	XLA_FLAGS= $(VENV)/oldest/bin/pytest -n 2
 
 test-package: $(VENV)/.dev
 	$(BIN)/pytest -m installs

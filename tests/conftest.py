@@ -1,7 +1,13 @@
 import os
+from importlib.metadata import version
 
 # Two workers share two cores, and spinning BLAS threads would slow each several times over.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# Compiling is most of the tests' time, and XLA's older code generator takes about half as long.
+# Later releases have only the newer one, and abort on the flag.
+if version("jaxlib").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 import jax
 import pytest
@@ -23,6 +29,14 @@ def strict_promotion(request):
 def x64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture(scope="module")
+def quick_compile():
+    """For short runs that test structure. Tests of rounding keep the optimiser on."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -13,7 +13,10 @@ from tests.support import data
 from tests.support.sharded_sweep import check_sweep, regret_of
 from tests.support.zoo import CASES
 
-pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="uses 4 host devices")
+pytestmark = [
+    pytest.mark.usefixtures("quick_compile"),
+    pytest.mark.skipif(jax.default_backend() != "cpu", reason="uses 4 host devices"),
+]
 
 
 @pytest.mark.parametrize("name", ["IProd", "SharedSquint", "StreamingPCA", "rotations.AdaHedge"])
