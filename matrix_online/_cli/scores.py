@@ -40,7 +40,8 @@ def score(
     )
     try:
         # An untimed start compiles the program. It is long enough to pick the same solver.
-        head = Source(source.description, source.data[: _warm_up_rounds(source)])
+        rounds = tuning.PARALLEL_FROM_ROUNDS if learner._parallel_platforms() else 1
+        head = Source(source.description, source.data[:rounds])
         run(learner, head.chunks(), on_invalid="skip", **options)
         start = time.perf_counter()
         on_invalid: Any = "skip" if skip_invalid else "raise"
@@ -56,11 +57,6 @@ def score(
         return result, None
     regrets, bounds = map(np.asarray, history.records)
     return result, Curve(every * np.arange(1, len(regrets) + 1), regrets, bounds)
-
-
-def _warm_up_rounds(source: Source) -> int:
-    may_use_blocks = any(source.dim <= row.parallel_pass for row in tuning.MEASURED.values())
-    return tuning.PARALLEL_FROM_ROUNDS if may_use_blocks else 1
 
 
 def _regret_and_bound(learner: DensityLearner, state: Any) -> tuple[jax.Array, jax.Array]:
