@@ -4,10 +4,13 @@ from importlib.metadata import version
 # Two workers share two cores, and spinning BLAS threads would slow each several times over.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-# Compiling is most of the tests' time, and XLA's older code generator takes about half as long.
-# Later releases have only the newer one, and abort on the flag.
+# Compiling is most of the tests' time, and XLA's older code generator is much quicker at it.
+# At the default optimisation level it can turn a selected NaN into arbitrary numbers.
+# Later releases have only the newer generator, and abort on the flag.
 if version("jaxlib").startswith("0.10."):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+    )
 
 import jax
 import pytest
