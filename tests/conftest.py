@@ -1,4 +1,5 @@
 import os
+import tempfile
 from importlib.metadata import version
 
 # Two workers share two cores, and spinning BLAS threads would slow each several times over.
@@ -16,6 +17,15 @@ import jax
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
+
+# Many tests compile the same program. Each worker keeps its own, so none reads a half-written file.
+PROGRAMS = tempfile.TemporaryDirectory()
+jax.config.update("jax_compilation_cache_dir", PROGRAMS.name)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def pytest_unconfigure():
+    PROGRAMS.cleanup()
 
 
 @pytest.fixture(autouse=True)
