@@ -1,4 +1,4 @@
-"""Runs the benchmarks on every kind of device that JAX sees, and saves one file for each."""
+"""Runs the benchmarks on every kind of device that JAX sees, and saves the results."""
 
 import argparse
 import json

@@ -13,7 +13,7 @@ import matrix_online as mo
 from benchmarks import streams
 from benchmarks.registry import suite
 from benchmarks.timing import Effort, Row, microseconds, on_cpu, race
-from matrix_online._linalg import native
+from matrix_online._backend import kernel
 from matrix_online._linalg.gibbs import gibbs_states
 from matrix_online._linalg.spectral import decompose
 
@@ -28,7 +28,7 @@ def choices(effort: Effort) -> Iterator[Row]:
         state, rounds = streams.warm_state(kind(dim)), max(streams.rounds_to_time(dim), 1024)
         losses = jnp.asarray(streams.dense_losses(rounds, dim, 0))
         methods = ["matmul" if kind in (mo.Squint, mo.Hedge) else "eigh"]
-        methods += ["native"] if on_cpu() and native.available() else []
+        methods += ["native"] if on_cpu() and kernel.available() else []
         # On a CPU, the sweeps of Squint's parallel solver lose by more as d grows.
         solvers = ("scan",) if on_cpu() and kind is mo.Squint and dim > 4 else ("scan", "parallel")
         run = functools.partial(mo.run, losses=losses, state=state)
@@ -42,7 +42,7 @@ def choices(effort: Effort) -> Iterator[Row]:
 @suite
 def kernels(effort: Effort) -> Iterator[Row]:
     """Each job by each method, near the sizes where the best method changes."""
-    rates, extra = 0.5 ** np.arange(1, 13), ["native"] if on_cpu() and native.available() else []
+    rates, extra = 0.5 ** np.arange(1, 13), ["native"] if on_cpu() and kernel.available() else []
     for dtype, dim in itertools.product(DTYPES, (16,) if effort.quick else (64, 128, 256, 512)):
         with jax.enable_x64(dtype in ("float64", "complex128")):
             total = 1000 * streams.dense_losses(1, dim, 0, dtype)  # as at round 10^4

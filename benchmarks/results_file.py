@@ -1,4 +1,4 @@
-"""The saved results: one file for each kind of device, with an entry for each suite."""
+"""The saved results: a folder for each kind of device, with a file for each suite."""
 
 import datetime
 import importlib.metadata
@@ -17,16 +17,17 @@ _PACKAGES = ("jax", "jaxlib", "numpy", "scipy", "optax", "scikit-learn", "torch"
 
 def load() -> dict[str, Any]:
     """The results of each device, the CPU first."""
-    paths = sorted(FOLDER.glob("*.json"), key=lambda path: path.stem != "cpu")
-    return {path.stem: json.loads(path.read_text()) for path in paths}
+    return {
+        device.name: {path.stem: json.loads(path.read_text()) for path in device.glob("*.json")}
+        for device in sorted(FOLDER.iterdir(), key=lambda path: path.name != "cpu")
+    }
 
 
 def save(device: Any, suite: str, rows: list[Row], folder: Path = FOLDER) -> Path:
-    """Replaces the suite's own entry, so a partial run keeps the other results."""
-    path = folder / (re.sub(r"\W+", "-", device.device_kind.lower()) + ".json")
-    results = json.loads(path.read_text()) if path.exists() else {}
-    results[suite] = {"setting": _describe(device), "rows": rounded(rows)}
-    path.write_text(json.dumps(dict(sorted(results.items())), indent=1) + "\n")
+    path = folder / re.sub(r"\W+", "-", device.device_kind.lower()) / f"{suite}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    entry = {"setting": _describe(device), "rows": rounded(rows)}
+    path.write_text(json.dumps(entry, indent=1) + "\n")
     return path
 
 

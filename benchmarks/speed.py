@@ -14,8 +14,7 @@ from benchmarks import baselines, streams
 from benchmarks.products import products_in_a_round
 from benchmarks.registry import suite
 from benchmarks.timing import Effort, Row, microseconds, on_cpu, product_rate, race
-from matrix_online._linalg import native
-from matrix_online._linalg.native import loading
+from matrix_online._backend import kernel
 
 KINDS: tuple[Any, ...] = (mo.Squint, mo.IProd, mo.AdaHedge)
 STREAMS = 64
@@ -71,8 +70,8 @@ def _time_one(learner: Any, state: mo.State, repeats: int, other_ways: bool) -> 
     reference = baselines.reference_play(learner, state, fewer)
     error = float(np.abs(np.asarray(run(learner, fewer)) - reference).max())
     if other_ways and on_cpu():
-        for name in loading.instruction_sets()[1:]:
-            with loading.use(name):
+        for name in kernel.instruction_sets()[1:]:
+            with kernel.use(name):
                 us |= microseconds(race({name: ours["run"]}, 3), rounds)
     return _label(learner, state) | {
         "us": us,
@@ -110,5 +109,5 @@ def _label(learner: Any, state: mo.State) -> Row:
         "dim": learner.dim,
         "dtype": state.play.dtype.name,
         "after_rounds": int(state.rounds),
-        "kernel": native.describe() if on_cpu() else "none",
+        "kernel": kernel.describe() if on_cpu() else "none",
     }

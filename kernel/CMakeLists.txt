@@ -58,7 +58,7 @@ function(add_kernel name vector_bytes)
       target_compile_definitions(${target} PRIVATE KERNEL_SANITIZE _GLIBCXX_ASSERTIONS)
       target_link_options(${target} PRIVATE ${sanitizers})
     endif()
-    install(TARGETS ${target} LIBRARY DESTINATION matrix_online/_linalg/native)
+    install(TARGETS ${target} LIBRARY DESTINATION matrix_online/_backend)
   endforeach()
 endfunction()
 

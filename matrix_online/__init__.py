@@ -1,11 +1,11 @@
 """Online learning of density matrices and rotations in JAX, with proved regret bounds."""
 
 from matrix_online import experimental, rotations
-from matrix_online._core.grid import Grid
 from matrix_online._core.learner import Learner
 from matrix_online._core.state import State
-from matrix_online._minimize import minimize
+from matrix_online._minimize.api import minimize
 from matrix_online._optax import as_optax, eval_params, optax_report
+from matrix_online._rules.grid import Grid
 from matrix_online._runner.results import History, InvalidLossError
 from matrix_online._runner.run import run
 from matrix_online._runner.simulate import simulate

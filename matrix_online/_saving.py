@@ -23,9 +23,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from matrix_online._core import checks, protocol
-from matrix_online._core.learner import Learner
+from matrix_online._backend.transforms import is_traced
+from matrix_online._core.learner import Learner, read_state
 from matrix_online._core.state import State
+from matrix_online._inputs.arrays import in_double
 
 FORMAT = 1
 
@@ -51,12 +52,12 @@ def save(path: str | os.PathLike[str], learner: Learner, state: State) -> None:
         3
     """
     _check_learner(learner)
-    if checks.is_traced(learner, state):
+    if is_traced(learner, state):
         raise TypeError("save needs concrete values: call it outside jit, vmap and grad.")
     members = {"format": np.array(FORMAT), "class": np.array(_class_name(learner))}
     for field in _fields(learner):
         members |= _argument(f"learner.{field.name}", getattr(learner, field.name))
-    for place, leaf in _leaves(protocol.read_state(learner, state)).items():
+    for place, leaf in _leaves(read_state(learner, state)).items():
         members[f"state{place}"] = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
         members[f"dtype{place}"] = np.array(str(leaf.dtype))
     _write(Path(path), members)
@@ -131,7 +132,7 @@ def _argument(name: str, value: Any) -> Members:
         array = np.asarray("None" if value is None else value)
         if array.dtype == object:
             return {name: np.array(f"a {type(value).__name__}")}
-        return {name: checks.in_double(array) if array.dtype.kind == "V" else array}
+        return {name: in_double(array) if array.dtype.kind == "V" else array}
     return {key: array for item in parts.items() for key, array in _argument(*item).items()}
 
 

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from matrix_online._core import checks
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import as_array, as_floats, check_shape
 from matrix_online.pca._model import Model
 
 try:
@@ -84,7 +85,7 @@ class OnlinePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Starts afresh, and learns from X in batches. `y` is ignored."""
         rows = check_array(_unmasked(X), input_name="X", estimator=self, **_ACCEPTED)
         size = 5 * rows.shape[1] if self.batch_size is None else self.batch_size
-        size = checks.integer("batch_size", size, 1)
+        size = arguments.integer("batch_size", size, 1)
         self._start(X, rows, size)
         self.batch_size_ = size
         return self
@@ -120,7 +121,7 @@ class OnlinePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """The rows that have these coordinates."""
         check_is_fitted(self)
         coordinates = check_array(_unmasked(X), input_name="X", dtype=_ACCEPTED["dtype"])
-        checks.check_shape("X", coordinates, ("n", self.n_components_))
+        check_shape("X", coordinates, ("n", self.n_components_))
         rows = (coordinates * self._deviations()) @ self.components_ + self.mean_
         return rows.astype(coordinates.dtype, copy=False)
 
@@ -199,12 +200,14 @@ class OnlinePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _start(self, X: Any, rows: Any, batch_size: int) -> None:
         """Fits a new model to the checked rows of X. Only then is anything of the old replaced."""
         dim = rows.shape[1]
-        rank = checks.integer("n_components", self.n_components, 1)
+        rank = arguments.integer("n_components", self.n_components, 1)
         if rank > dim:
             raise ValueError(f"n_components={rank} must be at most n_features={dim}.")
-        checks.flag("whiten", self.whiten)
-        checks.choice("solver", self.solver, _SOLVERS)
-        model = Model.empty(dim, rank, rows.dtype, self.solver, checks.flag("follow", self.follow))
+        arguments.flag("whiten", self.whiten)
+        arguments.choice("solver", self.solver, _SOLVERS)
+        model = Model.empty(
+            dim, rank, rows.dtype, self.solver, arguments.flag("follow", self.follow)
+        )
         for batch in _batches(rows, batch_size):
             model = model.after(batch)
         validate_data(self, X, skip_check_array=True)  # keeps the number of features and the names
@@ -242,7 +245,7 @@ class OnlinePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
 def _unmasked(X: Any) -> Any:
     """scikit-learn would drop a mask. Here, as everywhere in this library, it counts as NaN."""
-    return checks.as_floats(checks.as_array("X", X)) if np.ma.isMaskedArray(X) else X
+    return as_floats(as_array("X", X)) if np.ma.isMaskedArray(X) else X
 
 
 def _dense(rows: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ import pytest
 import matrix_online as mo
 from benchmarks.accelerator import agreement, crossovers
 from benchmarks.accelerator.__main__ import main
-from matrix_online._linalg.tuning import Crossovers
+from matrix_online._backend.tuning import Crossovers
 from tests.support.zoo import CASES
 
 pytestmark = pytest.mark.lenient
@@ -17,8 +17,7 @@ pytestmark = pytest.mark.lenient
 def test_a_rehearsal_checks_measures_saves_and_prints_the_row(tmp_path, capsys):
     assert main(["--rehearse", str(tmp_path)]) == 0
     assert "Crossovers(matmul={'float32': " in capsys.readouterr().out
-    (path,) = tmp_path.iterdir()
-    results = json.loads(path.read_text())
+    results = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("*/*.json")}
     assert [row["agrees"] for row in results["agreement"]["rows"]] == [True, True]
     times = results["crossovers"]["rows"][0]["us"]
     assert {"cpu", "auto", "eigh scan", "matmul parallel +WHILE"} <= set(times)

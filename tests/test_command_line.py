@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
+from matrix_online._backend import kernel
 from matrix_online._cli.main import main
-from matrix_online._linalg import native
 from tests.support import data
 from tests.support.checking import close
 from tests.support.data import WORKED
@@ -73,7 +73,7 @@ def test_the_learners_outside_the_default_set(saved, report):
 def test_the_version_and_the_table_say_which_kernel_is_in_use(saved, capsys):
     assert main(["--version"]) == main([saved(WORKED), "--learner", "squint"]) == 0
     version, title = capsys.readouterr().out.splitlines()[:2]
-    assert version == f"matrix_online {mo.__version__}, kernel: {native.describe()}"
+    assert version == f"matrix_online {mo.__version__}, kernel: {kernel.describe()}"
     in_use = "kernel: native" in version and jax.default_backend() == "cpu"
     assert title.endswith("in the native kernel: Squint") == in_use
 

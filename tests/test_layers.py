@@ -11,17 +11,20 @@ import matrix_online
 from tests.support.zoo import CASES
 
 PACKAGE = Path(matrix_online.__file__).parent
-BASE = {"_linalg", "_core"}
+BASE = {"_backend", "_linalg", "_inputs", "_core", "_rules", "optax"}
 MAY_IMPORT = {
-    "_linalg": set(),
-    "_core": {"_linalg", "chex"},
+    "_backend": {"optax"},
+    "_linalg": {"_backend", "optax"},
+    "_inputs": {"_backend", "_linalg", "chex"},
+    "_core": {"_backend", "_linalg", "_inputs", "optax"},
+    "_rules": BASE,
     "_runner": BASE | {"tqdm"},
     "density": BASE,
     "rotations": BASE,
     "pca": BASE,
     "experimental": BASE | {"density"},
-    "_optax": BASE | {"density", "optax"},
-    "_minimize.py": BASE | {"density"},
+    "_optax": BASE | {"density"},
+    "_minimize": BASE | {"density"},
     "_saving.py": BASE,
     "sklearn.py": BASE | {"pca", "scipy", "sklearn"},
     "_cli": BASE | {"density", "_runner", "__version__"},
@@ -52,9 +55,9 @@ def test_imports_point_one_way(part):
     assert used - sys.stdlib_module_names - {"jax", "numpy", part} <= MAY_IMPORT[part]
 
 
-@pytest.mark.parametrize("part", ["_runner", "_cli", "_optax", "_saving.py", "_minimize.py"])
+@pytest.mark.parametrize("part", ["_runner", "_cli", "_optax", "_saving.py", "_minimize"])
 def test_the_upper_layers_call_no_hook_of_a_learner(part):
-    """They go through `_core/protocol.py`."""
+    """They go through `_core/learner.py`."""
     kinds = {kind for case in CASES.values() for kind in type(case.learner).__mro__}
     hooks = {name for kind in kinds for name in vars(kind) if re.match("_[a-z]", name)}
     assert {"_update", "_screen"} <= hooks

@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     times = (crossovers.measure(case, cpu, device) for case in cases)
     timed = collect("crossovers", times, _MEASURE_UNTIL)
 
-    print(f"\nFor TABLE in matrix_online/_linalg/tuning.py, from {device.device_kind}:")
+    print(f"\nFor TABLE in matrix_online/_backend/tuning.py, from {device.device_kind}:")
     print(f"    {crossovers.tuning_row(timed)},")
     print("Then run `python -m benchmarks --report`, and commit benchmarks/results and the docs.")
     unconfirmed = sorted(set(names) - {row["learner"] for row in checked if row["agrees"]})

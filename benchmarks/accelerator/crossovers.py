@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import matrix_online as mo
 from benchmarks import baselines, streams
 from benchmarks.timing import Row, microseconds, race
-from matrix_online._linalg import tuning
+from matrix_online._backend import tuning
 
 # Puts loops in CUDA graphs, where they need not wait for the host. For a top-level jit only.
 # `XLA_FLAGS` would take "+WHILE". As an option of `jit`, the value replaces XLA's default list.

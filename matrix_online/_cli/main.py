@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import jax
 
 from matrix_online import __version__
+from matrix_online._backend import kernel
 from matrix_online._cli import output, sources
 from matrix_online._cli.scores import score
 from matrix_online._cli.sources import UsageError
-from matrix_online._linalg import native
 from matrix_online.density._adahedge import AdaHedge
 from matrix_online.density._base import DensityLearner
 from matrix_online.density._hedge import Hedge
@@ -92,7 +92,7 @@ def _with_range_as_values(argv: Sequence[str]) -> list[str]:
 
 def _run(args: argparse.Namespace) -> None:
     if args.version:
-        print(f"matrix_online {__version__}, kernel: {native.describe()}")
+        print(f"matrix_online {__version__}, kernel: {kernel.describe()}")
         return
     if args.plot:  # fail before the work, not after it
         sources.optional("matplotlib.figure", "--plot")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from matrix_online._core import checks
+from matrix_online._inputs.arrays import in_double
 from matrix_online.density._losses import LowRank
 
 MOST_DIM = 4096
@@ -39,7 +39,7 @@ class Source:
             yield self.data
             return
         for start in range(0, len(self.data), _CHUNK_ROWS):
-            rows = checks.in_double(self.data[start : start + _CHUNK_ROWS])
+            rows = in_double(self.data[start : start + _CHUNK_ROWS])
             with np.errstate(all="ignore"):  # a row with no direction becomes NaN, and is rejected
                 rows /= np.abs(rows).max(axis=1, keepdims=True)
                 rows /= np.linalg.norm(rows, axis=1, keepdims=True)

@@ -1,1 +1,1 @@
-"""What every learner shares: the protocol, input checks, and the mixture over rates."""
+"""What a learner is."""

@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from jax import Array
 
-from matrix_online._core import checks
-from matrix_online._core.grid import Grid
-from matrix_online._linalg import native
+from matrix_online._backend import kernel
+from matrix_online._backend.transforms import is_traced
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import in_double, shaped
 
 Scalar: TypeAlias = float | Array
 Matrix: TypeAlias = np.ndarray | Array
@@ -40,24 +41,24 @@ def _checked(check: Callable[[str, Any], Any], default: Any, *, static: bool = F
 
 def dim() -> Any:
     def convert(name: str, value: Any, learner: Any) -> int:
-        return checks.dimension(name, value, learner._most_dim)
+        return arguments.dimension(name, value, learner._most_dim)
 
     return converted(convert, static=True)
 
 
 def integer(default: Any = REQUIRED, *, low: int, high: float = math.inf) -> Any:
-    return _checked(lambda name, x: checks.integer(name, x, low, high), default, static=True)
+    return _checked(lambda name, x: arguments.integer(name, x, low, high), default, static=True)
 
 
 def flag(default: bool) -> Any:
-    return _checked(checks.flag, default, static=True)
+    return _checked(arguments.flag, default, static=True)
 
 
 def method(options: Sequence[str]) -> Any:
     def check(name: str, value: Any) -> str:
-        checks.choice(name, value, options)
+        arguments.choice(name, value, options)
         if value == "native":
-            native.require()
+            kernel.require()
         return value
 
     return _checked(check, "auto", static=True)
@@ -74,26 +75,15 @@ def function(of: str, default: Any = REQUIRED) -> Any:
 
 def fraction(default: float | None) -> Any:
     """A number in (0, 1]."""
-    return _checked(checks.fraction, default)
+    return _checked(arguments.fraction, default)
 
 
 def positive(default: Any = REQUIRED) -> Any:
-    return _checked(checks.positive, default)
+    return _checked(arguments.positive, default)
 
 
 def horizon() -> Any:
-    return _checked(lambda _, value: checks.horizon(value), None)
-
-
-def grid(default: Callable[[], Grid] = Grid.anytime) -> Any:
-    """A `Grid`. None stands for `default()`."""
-
-    def convert(name: str, value: Any, _: Any) -> Grid:
-        if value is not None and not isinstance(value, Grid):
-            raise TypeError(f"{name} must be a Grid or None, got {value!r}: use Grid(rates).")
-        return default() if value is None else value
-
-    return converted(convert, None)
+    return _checked(lambda _, value: arguments.horizon(value), None)
 
 
 def prior() -> Any:
@@ -102,17 +92,17 @@ def prior() -> Any:
     def convert(name: str, value: Any, learner: Any) -> Matrix | None:
         if value is None:
             return None
-        matrix = checks.density_matrix(name, value, learner.dim, definite=True)
-        return matrix if checks.is_traced(matrix) else checks.in_double(matrix)
+        matrix = arguments.density_matrix(name, value, learner.dim, definite=True)
+        return matrix if is_traced(matrix) else in_double(matrix)
 
     return converted(convert, None)
 
 
 def loss_range() -> Any:
     def check(name: str, value: Any) -> Interval:
-        ends = checks.shaped(name, value, (2,))
-        low, high = (checks.number(name, end) for end in ends)
-        if not checks.is_traced(ends) and low >= high:
+        ends = shaped(name, value, (2,))
+        low, high = (arguments.number(name, end) for end in ends)
+        if not is_traced(ends) and low >= high:
             raise ValueError(f"{name} must be (low, high) with low < high, got {low, high}.")
         return low, high
 

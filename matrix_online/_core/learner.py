@@ -1,22 +1,31 @@
 """The base class of all learners: the public methods, and the hooks that a learner fills in.
 
 A *family* (density matrices, rotations, PCA) says what a loss, a play and a comparator are. A final
-class adds its arguments, its state, its round and its bound. `protocol` puts the hooks together.
+class adds its arguments, its state, its round and its bound.
 """
 
 import abc
 import dataclasses
+import functools
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 from jax.typing import DTypeLike
 
-from matrix_online._core import checks, fields, protocol
-from matrix_online._core.pytree import Pytree, stable_method
-from matrix_online._core.state import Shortcuts, State, Update
+from matrix_online._backend import kernel
+from matrix_online._backend.dtypes import has_complex
+from matrix_online._backend.platforms import on_cpu
+from matrix_online._backend.pytree import Pytree, stable_method
+from matrix_online._backend.transforms import differentiated_as
+from matrix_online._core import fields
+from matrix_online._core.faults import Fault, first_fault
+from matrix_online._core.state import Native, Outcome, Shortcuts, State, Update, saturating_add
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import ShapeError, as_floats, check_castable, check_shape
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,12 +54,12 @@ class Learner(Pytree, abc.ABC):
     def init(self, dtype: DTypeLike | None = None) -> State:
         """The state before any round. Its dtype is JAX's default float unless given."""
         if dtype is None:
-            dtype = complex if checks.has_complex(self) else float
-        return protocol.first_state(self, dtype)
+            dtype = complex if has_complex(self) else float
+        return first_state(self, dtype)
 
     def predict(self, state: State) -> Array:
         """The play for the coming round."""
-        return jnp.asarray(protocol.read_state(self, state).play)
+        return jnp.asarray(read_state(self, state).play)
 
     @stable_method
     def step(self, state: State, loss: Any) -> tuple[State, Array]:
@@ -59,19 +68,19 @@ class Learner(Pytree, abc.ABC):
         Under `lax.scan`, output t therefore meets loss t + 1. If the loss is invalid, the state
         is kept, `state.rejected` goes up by one, and the returned play is NaN.
         """
-        state = protocol.read_state_for_step(self, state)
-        return protocol.step(self, state, protocol.read_loss(self, loss, state.play.dtype))
+        state = read_state_for_step(self, state)
+        return compiled_step(self, state, read_loss(self, loss, state.play.dtype))
 
     def regret(self, state: State, comparator: Any = None) -> Array:
         """The loss paid so far, less that of `comparator`: a density matrix, or a rotation.
 
         None stands for the best fixed play in hindsight.
         """
-        return self._regret(*protocol.read_query(self, state, comparator))
+        return self._regret(*read_query(self, state, comparator))
 
     def bound(self, state: State, comparator: Any = None) -> Array:
         """The proved bound on `regret(state, comparator)`; infinite where none is proved."""
-        return self._bound(*protocol.read_query(self, state, comparator))
+        return self._bound(*read_query(self, state, comparator))
 
     # What a final class supplies. Its bound is `_guarantee(state, comparator)`, of the family.
 
@@ -103,7 +112,7 @@ class Learner(Pytree, abc.ABC):
 
     def _stage(self, losses: Any, dtype: np.dtype) -> Any:
         """Parsed losses in the dtypes in which they go to the device."""
-        return jax.tree.map(checks.as_floats, losses)
+        return jax.tree.map(as_floats, losses)
 
     @abc.abstractmethod
     def _screen(self, loss: Any, dtype: np.dtype) -> tuple[Any, Array]:
@@ -125,3 +134,158 @@ class Learner(Pytree, abc.ABC):
 
     @abc.abstractmethod
     def _bound(self, state: State, comparator: Array | None) -> Array: ...
+
+
+# On the host: reading what the caller gave.
+
+
+def first_state(learner: Learner, dtype: DTypeLike) -> State:
+    return _first_state(learner, _read_dtype(learner, dtype))
+
+
+def read_state(learner: Learner, state: State) -> State:
+    _check_layout(learner, read_state_for_step(learner, state))
+    return state
+
+
+def read_state_for_step(learner: Learner, state: State) -> State:
+    """Leaves the layout to `step`, which checks it once for each compiled program."""
+    if not isinstance(state, State):
+        raise TypeError(
+            f"state must come from init, step or run, got {type(state).__name__}. "
+            "Restore a checkpoint into learner.init()."
+        )
+    _read_dtype(learner, state.play.dtype)
+    return state
+
+
+def read_query(learner: Learner, state: State, comparator: Any) -> tuple[State, Any]:
+    checked = None if comparator is None else learner._read_comparator(comparator)
+    return read_state(learner, state), checked
+
+
+def read_loss(learner: Learner, loss: Any, dtype: np.dtype) -> Any:
+    """One loss, checked and staged."""
+    loss = learner._parse("loss", loss, ())
+    check_castable("loss", loss, dtype)
+    return stage(learner, loss, dtype)
+
+
+def read_losses(learner: Learner, name: str, losses: Any) -> Any:
+    """A sequence as a pytree of arrays with time first. Nothing is copied until it is staged."""
+    return learner._parse(name, losses, ("T",))
+
+
+def stage(learner: Learner, losses: Any, dtype: np.dtype) -> Any:
+    """Losses that have been read, in the form in which they go to the device."""
+    return learner._stage(losses, dtype)
+
+
+def takes_gradients(learner: Learner) -> bool:
+    """Whether the learner plays density matrices, so that a gradient is a loss for it."""
+    return learner._takes_gradients
+
+
+def holds_tracer(learner: Learner) -> bool:
+    """If so, the learner cannot be an argument of a function with its own rule for a transform."""
+    return learner._closes_over_tracer()
+
+
+def shortcuts(learner: Learner) -> Shortcuts:
+    return learner._shortcuts()
+
+
+def native_offer(learner: Learner, dtype: np.dtype) -> Native | None:
+    """The learner's offer of rounds in the C++ kernel, if a CPU is to take it."""
+    offer = learner._shortcuts().native
+    return offer if offer and kernel.chosen(offer.method, offer.job, learner.dim, dtype) else None
+
+
+# On the device: a round.
+
+
+@jax.jit
+def compiled_step(learner: Learner, state: State, loss: Any) -> tuple[State, Array]:
+    _check_layout(learner, state)
+    state, outcome = play_round(learner, state, loss)
+    return state, jnp.where(outcome.fault == 0, state.play, jnp.nan)
+
+
+def play_round(learner: Learner, state: State, loss: Any) -> tuple[State, Outcome]:
+    """One round on a staged loss."""
+    offer = native_offer(learner, state.play.dtype)
+    if offer is None:
+        return _round_in_jax(learner, state, loss)
+
+    def natively(learner: Learner, state: State, loss: Any) -> tuple[State, Outcome]:
+        losses = jax.tree.map(lambda x: x[None], loss)
+        state, outcome = offer.play(learner, state, losses, jnp.int32(1))
+        return state, Outcome(outcome.paid[0], outcome.fault[0])
+
+    return differentiated_as(on_cpu(natively, _round_in_jax), _round_in_jax)(learner, state, loss)
+
+
+def _round_in_jax(learner: Learner, state: State, loss: Any) -> tuple[State, Outcome]:
+    return advance(learner, state, *screen(learner, loss, state.play.dtype))
+
+
+def screen(learner: Learner, loss: Any, dtype: np.dtype) -> tuple[Any, Array]:
+    """A staged loss as the learner wants it, made harmless if it is invalid, and its `Fault`."""
+    return learner._screen(loss, dtype)
+
+
+def advance(learner: Learner, state: State, loss: Any, fault: Array) -> tuple[State, Outcome]:
+    """One round on a screened loss."""
+    update = learner._update(state, loss)
+    conflict = learner._conflict(state, loss)
+    fault = first_fault(
+        (fault == 0, fault),
+        (conflict == 0, conflict),
+        (jnp.isfinite(update.play).all() if learner._may_overflow else True, Fault.OVERFLOW),
+    )
+    return accept(learner, state, update, fault)
+
+
+def accept(
+    learner: Learner, state: State, update: Update, faults: Array, active: Array | bool = True
+) -> tuple[State, Outcome]:
+    """Accepts or rejects one round, or each round of a block that is `active` (not padding).
+
+    If no round is valid, the old state is kept.
+    """
+    valid, invalid = active & (faults == 0), active & (faults != 0)
+    play, private = optax.tree.where(
+        valid.any(), (update.play, update.private), (state.play, state.private)
+    )
+    rounds = saturating_add(state.rounds, valid.sum())
+    rejected = saturating_add(state.rejected, invalid.sum())
+    paid = jnp.where(valid, learner._in_callers_units(update.paid), jnp.nan)
+    return State(play, rounds, rejected, private), Outcome(paid, faults)
+
+
+def _read_dtype(learner: Learner, dtype: DTypeLike) -> np.dtype:
+    checked = arguments.state_dtype(dtype, learner._dtypes)
+    learner._check_dtype(checked)
+    return checked
+
+
+@functools.partial(jax.jit, static_argnames="dtype")
+def _first_state(learner: Learner, dtype: np.dtype) -> State:
+    play, private = learner._start(dtype)
+    return State(play, jnp.int32(0), jnp.int32(0), private)
+
+
+@jax.jit  # for its cache: each layout is compared once
+def _check_layout(learner: Learner, state: State) -> None:
+    wanted = _first_state.eval_shape(learner, state.play.dtype)
+    check_shape("state.play", state.play, wanted.play.shape)
+    if _layout(state) != _layout(wanted):
+        raise ShapeError(
+            f"state does not fit this {type(learner).__name__}: it comes from another kind of "
+            f"learner or another grid. Wanted {_layout(wanted)[1]}, got {_layout(state)[1]}."
+        )
+
+
+def _layout(state: State) -> tuple[Any, list[tuple[int, ...]]]:
+    leaves, structure = jax.tree.flatten(state)
+    return structure, [leaf.shape for leaf in leaves]

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._linalg.arrays import real_dtype
-from matrix_online._linalg.tuning import NativeJob
+from matrix_online._backend.dtypes import real_dtype
+from matrix_online._backend.tuning import NativeJob
 
 
 class State(NamedTuple):

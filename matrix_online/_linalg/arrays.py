@@ -1,35 +1,11 @@
 """Small operations on stacks of matrices `(..., d, d)`, real or complex."""
 
-import functools
-from typing import Any, TypeVar
-
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import ArrayLike
 
-from matrix_online._linalg.tuning import UNROLLED_PRODUCT_UP_TO
-
-Tree = TypeVar("Tree")
-
-
-_finfo: Any = functools.cache(jnp.finfo)  # looking it up anew would show in a small round
-
-
-def real_dtype(dtype: DTypeLike) -> np.dtype:
-    return _finfo(dtype).dtype
-
-
-def common_dtype(*trees: Any) -> np.dtype:
-    """The dtype to compute in: it holds every input, and is at least float32."""
-    with jax.numpy_dtype_promotion("standard"):
-        return jnp.result_type(np.float32, *(leaf.dtype for leaf in jax.tree.leaves(trees)))
-
-
-def epsilon(dtype: DTypeLike) -> float:
-    """The relative rounding of a dtype: 0 for integers, which are exact."""
-    return float(_finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.inexact) else 0.0
+from matrix_online._backend.tuning import UNROLLED_PRODUCT_UP_TO
 
 
 def power_of_two_below(x: Array) -> Array:
@@ -119,7 +95,3 @@ def weighted_sum(weights: Array, matrices: Array) -> Array:
 def unit_trace(a: Array) -> Array:
     """The Hermitian part, scaled to trace one: takes the rounding out of a density matrix."""
     return scale(1 / trace(a), hermitian_part(a))
-
-
-def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

@@ -5,17 +5,11 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
-from matrix_online._linalg.arrays import (
-    epsilon,
-    matmul,
-    scale,
-    shift,
-    square_product,
-    squared_size,
-)
-from matrix_online._linalg.platforms import looping_vmap
-from matrix_online._linalg.transforms import varying_like
-from matrix_online._linalg.tuning import EARLY_RANGE_CHECK_ABOVE
+from matrix_online._backend.dtypes import epsilon
+from matrix_online._backend.platforms import looping_vmap
+from matrix_online._backend.transforms import varying_like
+from matrix_online._backend.tuning import EARLY_RANGE_CHECK_ABOVE
+from matrix_online._linalg.arrays import matmul, scale, shift, square_product, squared_size
 
 _PLAIN_SQUARINGS = 4
 _STEPS = 12

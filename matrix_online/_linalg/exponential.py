@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from matrix_online._backend.dtypes import epsilon, real_dtype
 from matrix_online._linalg import arrays
 from matrix_online._linalg.arrays import scale, shift, trace
 
@@ -34,7 +35,7 @@ def exponentiate(
     a = scale(1 / size, a)  # so that the fourth powers in the norm bound stay finite
     a2 = product(a, a)
 
-    reach, (c3, c4, d1, d2, e0, e2, b0, b1, b2) = _polynomial(arrays.epsilon(a.dtype))
+    reach, (c3, c4, d1, d2, e0, e2, b0, b1, b2) = _polynomial(epsilon(a.dtype))
     largest_factor = reach / _norm_bound(a2)
     halvings, shrink = _halvings(size / largest_factor)
     h = jnp.minimum(size * shrink, largest_factor)  # the polynomial is taken at h a
@@ -89,8 +90,8 @@ def _halvings(ratio: Array) -> tuple[Array, Array]:
 
 def polynomial_for_kernel(dtype: np.dtype) -> np.ndarray:
     """The numbers of `Polynomial` in `kernel/exponential.h`."""
-    reach, coefficients = _polynomial(arrays.epsilon(dtype))
-    return np.array([reach, *coefficients], arrays.real_dtype(dtype))
+    reach, coefficients = _polynomial(epsilon(dtype))
+    return np.array([reach, *coefficients], real_dtype(dtype))
 
 
 @functools.cache

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from matrix_online._linalg import native, tuning
-from matrix_online._linalg.arrays import epsilon, real_dtype, scale, unit_trace, weighted_sum
+from matrix_online._backend import kernel, tuning
+from matrix_online._backend.dtypes import epsilon, real_dtype
+from matrix_online._backend.platforms import looping_vmap, on_cpu
+from matrix_online._backend.transforms import differentiated_as, merging_vmap, varying_like
+from matrix_online._backend.tuning import Method
+from matrix_online._linalg.arrays import scale, unit_trace, weighted_sum
 from matrix_online._linalg.exponential import exponentiate, polynomial_for_kernel
-from matrix_online._linalg.platforms import looping_vmap, on_cpu
 from matrix_online._linalg.spectral import decompose, softmax_matrix
-from matrix_online._linalg.transforms import differentiated_as, merging_vmap, varying_like
-from matrix_online._linalg.tuning import Method
 
 Kernel = Callable[..., tuple[Array, Array]]
 
@@ -27,7 +28,7 @@ _MAX_LOG_PARTITION_LAG = 128.0
 def gibbs_states(exponents: Array, method: Method) -> tuple[Array, Array]:
     """exp(A) / tr exp(A) and ln tr exp(A), for each A of a stack `(n, d, d)`."""
     in_jax = functools.partial(_dispatch, method, lambda kernel: kernel, _by_products_on_cpu)
-    if not native.chosen(method, "gibbs", exponents.shape[-1], exponents.dtype):
+    if not kernel.chosen(method, "gibbs", exponents.shape[-1], exponents.dtype):
         return in_jax(exponents)
     return differentiated_as(on_cpu(_natively, in_jax), _by_eigh)(exponents)
 
@@ -106,7 +107,7 @@ def _by_size_of_stack(least: int) -> Kernel:
 def _natively(exponent: Array) -> tuple[Array, Array]:
     number = jax.ShapeDtypeStruct((), real_dtype(exponent.dtype))
     polynomial = polynomial_for_kernel(exponent.dtype)
-    state, log_z = native.call("gibbs", [exponent], [exponent, number], polynomial=polynomial)
+    state, log_z = kernel.call("gibbs", [exponent], [exponent, number], polynomial=polynomial)
     return state, log_z
 
 

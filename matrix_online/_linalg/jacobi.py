@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from matrix_online._linalg.arrays import epsilon
+from matrix_online._backend.dtypes import epsilon
 
 
 def svd3(m: Array) -> tuple[Array, Array, Array]:

@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from matrix_online._linalg.arrays import epsilon, matmul, power_of_two_below, square_product
+from matrix_online._backend.dtypes import epsilon
+from matrix_online._backend.platforms import one_at_a_time
+from matrix_online._backend.transforms import first_order_only
+from matrix_online._linalg.arrays import matmul, power_of_two_below, square_product
 from matrix_online._linalg.jacobi import svd3
-from matrix_online._linalg.platforms import one_at_a_time
-from matrix_online._linalg.transforms import first_order_only
 
 
 class Svd(NamedTuple):

@@ -13,19 +13,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from matrix_online._linalg import native
-from matrix_online._linalg.arrays import (
-    adjoint,
-    epsilon,
-    hermitian_part,
-    matmul,
-    power_of_two_below,
-    real_dtype,
-    scale,
-)
-from matrix_online._linalg.platforms import on_cpu, one_at_a_time
-from matrix_online._linalg.transforms import first_order_only
-from matrix_online._linalg.tuning import Decomposition
+from matrix_online._backend import kernel
+from matrix_online._backend.dtypes import epsilon, real_dtype
+from matrix_online._backend.platforms import on_cpu, one_at_a_time
+from matrix_online._backend.transforms import first_order_only
+from matrix_online._backend.tuning import Decomposition
+from matrix_online._linalg.arrays import adjoint, hermitian_part, matmul, power_of_two_below, scale
 
 
 class Spectrum(NamedTuple):
@@ -41,14 +34,14 @@ def tie_tolerance(dtype: DTypeLike) -> float:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def decompose(a: Array, method: Decomposition = "eigh") -> Spectrum:
     """The eigenpairs. A non-finite matrix never reaches the solver, and has NaN eigenvalues."""
-    if native.chosen(method, "decompose", len(a), a.dtype):
+    if kernel.chosen(method, "decompose", len(a), a.dtype):
         return on_cpu(_natively, _by_eigh)(a)
     return _by_eigh(a)
 
 
 def _natively(a: Array) -> Spectrum:
     row = jax.ShapeDtypeStruct(a.shape[:1], real_dtype(a.dtype))
-    vectors, values = native.call("decompose", [a], [a, row])
+    vectors, values = kernel.call("decompose", [a], [a, row])
     return Spectrum(values, vectors)
 
 

@@ -7,7 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from matrix_online._core import checks
+from matrix_online._backend.dtypes import has_complex
+from matrix_online._backend.transforms import is_traced
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import as_array, check_shape, in_double, shaped
 from matrix_online._optax import rounds, stacks
 from matrix_online._optax.rounds import LeafState, Settings
 from matrix_online._optax.state import (
@@ -65,10 +68,10 @@ def as_optax(
     check_learner(learner)
     settings = Settings(
         learner,
-        checks.number("warm_start", warm_start, "in [0, 1]", lambda x: 0 <= x <= 1),
-        checks.fraction("scale_decay", scale_decay),
+        arguments.number("warm_start", warm_start, "in [0, 1]", lambda x: 0 <= x <= 1),
+        arguments.fraction("scale_decay", scale_decay),
     )
-    kind: Any = AveragingState if checks.flag("average", average) else AdapterState
+    kind: Any = AveragingState if arguments.flag("average", average) else AdapterState
 
     def init(params: Any) -> Any:
         if is_placeholder(params):
@@ -108,7 +111,7 @@ def check_learner(learner: Any) -> None:
     if hasattr(learner, "prior") and learner.prior is not None:
         raise ValueError("The learner must have no prior: as_optax takes it from the parameters.")
     ends = getattr(learner, "loss_range", (0, 1))
-    if not checks.is_traced(ends) and ends != (0, 1):
+    if not is_traced(ends) and ends != (0, 1):
         raise ValueError(
             f"The learner must have no loss_range, got {ends}: as_optax sets the scale."
         )
@@ -130,21 +133,21 @@ def _gather(model: Any, leaves: list[LeafState]) -> Any:
 def _step(settings: Settings, name: str, grad: Any, param: Any, old: LeafState) -> Any:
     is_start = _is_on_host(old.learner.rounds) and not np.asarray(old.learner.rounds).any()
     param = _read_param(settings, name, param, is_start)
-    checks.check_shape(f"{name}, like the one given to init,", param, old.prior.shape)
-    grad = checks.shaped(f"The gradient of {name}", grad, param.shape)
-    if checks.has_complex((grad, param)) and not checks.has_complex(old.prior):
+    check_shape(f"{name}, like the one given to init,", param, old.prior.shape)
+    grad = shaped(f"The gradient of {name}", grad, param.shape)
+    if has_complex((grad, param)) and not has_complex(old.prior):
         raise TypeError(
             f"{name} or its gradient is complex, but the optimiser's state is real: "
             "give complex parameters to init."
         )
     if is_start and isinstance(grad, np.ndarray):
         _check_scale(name, grad, old.prior.dtype)
-    return rounds.step(settings, stacks.as_floats(grad), param, old)
+    return rounds.step(settings, stacks.as_float_stack(grad), param, old)
 
 
 def _check_scale(name: str, grad: np.ndarray, dtype: np.dtype) -> None:
     """On the device, a gradient of this size would pass for zero."""
-    size = np.abs(checks.in_double(grad)).max(initial=0)
+    size = np.abs(in_double(grad)).max(initial=0)
     if 0 < size < float(np.finfo(dtype).tiny):
         raise ValueError(
             f"The scale of the gradient of {name}, {size:.3g}, is too small for {dtype}: "
@@ -154,27 +157,27 @@ def _check_scale(name: str, grad: np.ndarray, dtype: np.dtype) -> None:
 
 def _read_param(settings: Settings, name: str, leaf: Any, is_start: bool) -> Any:
     """A parameter with its shape and dtype checked; and its values, if a learner starts there."""
-    dim, leaf = settings.learner.dim, checks.as_array(name, leaf)
-    checks.check_shape(
+    dim, leaf = settings.learner.dim, as_array(name, leaf)
+    check_shape(
         f"{name} (send other leaves elsewhere with optax.partition)",
         leaf,
         (*leaf.shape[:-2], dim, dim),
     )
     if is_start and _is_on_host(leaf):
         # With no share of I/d, a direction that starts at 0 could never grow.
-        no_share = not checks.is_traced(settings.warm_start) and settings.warm_start == 0
+        no_share = not is_traced(settings.warm_start) and settings.warm_start == 0
         definite = no_share and hasattr(settings.learner, "prior")
         on_host = np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
         for matrix in on_host.reshape(-1, dim, dim):
-            checks.density_matrix(name, matrix, definite=definite)
+            arguments.density_matrix(name, matrix, definite=definite)
     if not jnp.issubdtype(leaf.dtype, jnp.inexact):
         raise TypeError(
             f"{name} has dtype {leaf.dtype}, and optax would round each update to it: "
             "convert it with .astype(float)."
         )
-    return stacks.as_floats(leaf)
+    return stacks.as_float_stack(leaf)
 
 
 def _is_on_host(array: Any) -> bool:
     """Whether this process can read the values."""
-    return not checks.is_traced(array) and getattr(array, "is_fully_addressable", True)
+    return not is_traced(array) and getattr(array, "is_fully_addressable", True)

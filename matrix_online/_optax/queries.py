@@ -8,11 +8,17 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from matrix_online._core import checks, protocol
+from matrix_online._core.learner import read_state
 from matrix_online._core.state import State
+from matrix_online._inputs.arrays import ShapeError, shaped
 from matrix_online._optax.adapter import check_learner
 from matrix_online._optax.rounds import with_prior
-from matrix_online._optax.stacks import as_floats, for_each_matrix, for_each_shard, sharded_like
+from matrix_online._optax.stacks import (
+    as_float_stack,
+    for_each_matrix,
+    for_each_shard,
+    sharded_like,
+)
 from matrix_online._optax.state import AdapterState, AveragingState, is_learner_state, unboxed
 from matrix_online.density._base import DensityLearner
 
@@ -58,7 +64,7 @@ def eval_params(opt_state: Any, params: Any) -> Any:
             name = f"params{jax.tree_util.keystr(path)}"
             if path not in leaves:
                 raise ValueError(f"{name} is missing: pass the parameters that are being trained.")
-            param = as_floats(checks.shaped(name, leaves[path], mean.shape))
+            param = as_float_stack(shaped(name, leaves[path], mean.shape))
             leaves[path] = _mean_if_trained(mean, state.rounds, param)
     return jax.tree.unflatten(jax.tree.structure(params), leaves.values())
 
@@ -133,8 +139,8 @@ def _fits(learner: DensityLearner, stack: State) -> bool:
     leading = stack.play.ndim - 2
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[leading:], x.dtype), stack)
     try:
-        jax.eval_shape(protocol.read_state, learner, one)
-    except checks.ShapeError:
+        jax.eval_shape(read_state, learner, one)
+    except ShapeError:
         return False
     return True
 

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
-from matrix_online._core import protocol
+from matrix_online._backend.dtypes import common_dtype, real_dtype
+from matrix_online._backend.transforms import varying_like
+from matrix_online._backend.tuning import Decomposition
+from matrix_online._core.learner import first_state, play_round
 from matrix_online._core.state import State
 from matrix_online._linalg import arrays, spectral
-from matrix_online._linalg.arrays import real_dtype, scale, select, shift
+from matrix_online._linalg.arrays import scale, shift
 from matrix_online._linalg.sums import Sum
-from matrix_online._linalg.transforms import varying_like
-from matrix_online._linalg.tuning import Decomposition
 from matrix_online._optax.scaling import as_loss
 from matrix_online._optax.stacks import for_each_matrix, for_each_shard, sharded_like
 from matrix_online.density._base import DensityLearner
@@ -45,7 +47,7 @@ def start(settings: Settings, param: Array, average: bool) -> LeafState:
     def start_stack(settings: Settings, param: Array) -> LeafState:
         return for_each_matrix(functools.partial(_start_matrix, settings, average), param)(param)
 
-    return for_each_shard(start_stack, param)(settings, param.astype(arrays.common_dtype(param)))
+    return for_each_shard(start_stack, param)(settings, param.astype(common_dtype(param)))
 
 
 @jax.jit
@@ -70,7 +72,7 @@ def _step_stack(
 def _start_matrix(settings: Settings, average: bool, param: Array) -> LeafState:
     share = jnp.asarray(settings.warm_start, real_dtype(param.dtype))
     prior = shift(scale(1 - share, _without_rounding(param)), share / len(param))
-    state = protocol.first_state(with_prior(settings.learner, prior), param.dtype)
+    state = first_state(with_prior(settings.learner, prior), param.dtype)
     mean = (state.play, jnp.zeros_like(state.play)) if average else ()
     return LeafState(state, prior, jnp.zeros_like(share), *mean)
 
@@ -89,7 +91,7 @@ def _restart_matrix(settings: Settings, param: Array, old: LeafState) -> LeafSta
     after `init`."""
     new = _start_matrix(settings, old.mean is not None, param)
     new = new._replace(learner=new.learner._replace(rejected=old.learner.rejected))
-    return select((old.learner.rounds == 0) & jnp.isfinite(new.prior).all(), new, old)
+    return optax.tree.where((old.learner.rounds == 0) & jnp.isfinite(new.prior).all(), new, old)
 
 
 def _step_matrix(
@@ -99,12 +101,14 @@ def _step_matrix(
     method: Decomposition = "eigh" if getattr(learner, "method", None) == "eigh" else "auto"
     decay = jnp.asarray(settings.scale_decay, old.running_spread.dtype)
     loss, running = as_loss(grad, old.running_spread, old.learner.rounds, decay, method)
-    state, outcome = protocol.play_round(learner, old.learner, loss)
+    state, outcome = play_round(learner, old.learner, loss)
     accepted = outcome.fault == 0
-    new = old._replace(learner=state, running_spread=select(accepted, running, old.running_spread))
+    new = old._replace(
+        learner=state, running_spread=optax.tree.where(accepted, running, old.running_spread)
+    )
     if old.mean is not None and old.excess is not None:
         mean = Sum(old.mean, old.excess)
-        mean = select(accepted, _mean_with(mean, old.learner), mean)
+        mean = optax.tree.where(accepted, _mean_with(mean, old.learner), mean)
         new = new._replace(mean=mean.total, excess=mean.excess)
     # Aim at the play itself: differences of plays would let the rounding of params build up.
     return jnp.where(accepted, state.play - param, 0), new

@@ -14,9 +14,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from matrix_online._backend.tuning import Decomposition
 from matrix_online._linalg.arrays import centre, hermitian_part, scale, shift
 from matrix_online._linalg.spectral import decompose
-from matrix_online._linalg.tuning import Decomposition
 
 SPIKE_RATIO = 100  # a first gradient is a spike if it is so much larger than the next ones
 TRIAL_ROUNDS = 4  # several, so that one unusually small gradient does not lower B

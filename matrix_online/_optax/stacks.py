@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from matrix_online._core import checks
+from matrix_online._inputs.arrays import as_floats
 
 
-def as_floats(stack: Any) -> Any:
-    """`checks.as_floats`, but a sharded stack stays split."""
+def as_float_stack(stack: Any) -> Any:
+    """`as_floats`, but a sharded stack stays split."""
     is_ready = isinstance(stack, jax.Array) and jnp.issubdtype(stack.dtype, jnp.inexact)
-    return stack if is_ready else checks.as_floats(stack)
+    return stack if is_ready else as_floats(stack)
 
 
 def for_each_matrix(function: Callable[..., Any], stack: Array) -> Callable[..., Any]:

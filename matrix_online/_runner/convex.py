@@ -11,12 +11,13 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from matrix_online._core import checks, gradients, protocol
+from matrix_online._backend.dtypes import has_complex, real_dtype
+from matrix_online._backend.transforms import varying_like
 from matrix_online._core.faults import CAUSES, Fault
-from matrix_online._core.learner import Learner
+from matrix_online._core.learner import Learner, play_round, read_loss, read_state, takes_gradients
 from matrix_online._core.state import Outcome, State
-from matrix_online._linalg.arrays import real_dtype
-from matrix_online._linalg.transforms import varying_like
+from matrix_online._inputs import arguments, gradients
+from matrix_online._inputs.arrays import ShapeError, as_array, as_floats, for_device
 from matrix_online._runner import functions, solvers
 from matrix_online._runner.feed import Feed
 from matrix_online._runner.functions import Probe, UserFunction
@@ -39,12 +40,12 @@ _CAUSES = CAUSES | {
 
 def check_arguments(learner: Learner, loss_fn: Any, solver: Any) -> None:
     functions.check_callable("loss_fn", loss_fn, "(W, item)")
-    if not gradients.takes_gradients(learner):
+    if not takes_gradients(learner):
         raise TypeError(
             "loss_fn needs a learner of density matrices, such as matrix_online.AdaHedge; "
             f"got {learner!r}."
         )
-    checks.choice("solver", solver, get_args(Solver))
+    arguments.choice("solver", solver, get_args(Solver))
     if solver == "parallel":
         raise ValueError(
             'solver="parallel" cannot be used: loss_fn needs each play in turn. Use solver="scan".'
@@ -56,9 +57,9 @@ def read_data(data: Any) -> Any:
 
     def read(path: Any, leaf: Any) -> Any:
         name = f"data{jax.tree_util.keystr(path)}"
-        array = leaf if is_key(leaf) else checks.as_array(name, leaf)
+        array = leaf if is_key(leaf) else as_array(name, leaf)
         if array.ndim == 0:
-            raise checks.ShapeError(
+            raise ShapeError(
                 f"{name} must have time as its first axis, got a single number. "
                 "Let loss_fn close over what is the same in every round."
             )
@@ -67,7 +68,7 @@ def read_data(data: Any) -> Any:
     arrays = jax.tree.map_with_path(read, data, is_leaf=_is_list_of_numbers)
     lengths = sorted({len(array) for array in jax.tree.leaves(arrays)})
     if len(lengths) != 1:
-        raise checks.ShapeError(
+        raise ShapeError(
             f"data must hold arrays with one length along their first axis, time; got {lengths}. "
             "For T rounds without data, pass numpy.arange(T)."
         )
@@ -81,8 +82,8 @@ def feed(learner: Learner, first: Any, state: State | None, loss_fn: LossFn) -> 
     """
     is_new = state is None
     if state is None:
-        state = learner.init(complex if checks.has_complex(first) else None)
-    state = protocol.read_state(learner, state)
+        state = learner.init(complex if has_complex(first) else None)
+    state = read_state(learner, state)
     held, inputs = UserFunction.opaque(loss_fn), ()
     if first is not None:
         probe = _probe(loss_fn, state, first)
@@ -111,9 +112,7 @@ def _play_round(
     value, gradient = gradients.value_and_gradient("loss_fn", loss_fn, state.play, item)
     value = value.astype(real_dtype(dtype))
     gradient = jnp.where(jnp.isfinite(value), gradient, jnp.nan)  # so the learner rejects it
-    state, outcome = protocol.play_round(
-        learner, state, protocol.read_loss(learner, gradient, dtype)
-    )
+    state, outcome = play_round(learner, state, read_loss(learner, gradient, dtype))
     return state, outcome._replace(paid=jnp.where(outcome.fault == 0, value, jnp.nan))
 
 
@@ -158,8 +157,8 @@ def _is_number(item: Any) -> bool:
 
 def _stage(array: Any) -> Any:
     if isinstance(array, np.ndarray) and array.dtype.kind in "fc":
-        return checks.as_floats(array)
-    array = checks.for_device(array)
+        return as_floats(array)
+    array = for_device(array)
     if isinstance(array, np.ndarray) and array.dtype.kind in "iu":
         narrow = jax.dtypes.canonicalize_dtype(array.dtype)
         if (array.astype(narrow) != array).any():

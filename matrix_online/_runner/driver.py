@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from matrix_online._backend.dtypes import real_dtype
 from matrix_online._core.faults import CAUSES, Fault
 from matrix_online._core.state import Outcome, State
-from matrix_online._linalg.arrays import real_dtype
 from matrix_online._runner.options import Options
 from matrix_online._runner.records import Progress
 from matrix_online._runner.results import History, InvalidLossError, history_of

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
-from matrix_online._core import checks
-from matrix_online._core.pytree import STATIC, Pytree
+from matrix_online._backend.pytree import STATIC, Pytree
+from matrix_online._inputs.arrays import for_device
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ def _is_numeric(leaf: Any) -> bool:
 
 
 def _as_argument(leaf: Any) -> Any:
-    return checks.for_device(leaf) if isinstance(leaf, np.ndarray) else leaf
+    return for_device(leaf) if isinstance(leaf, np.ndarray) else leaf
 
 
 def _is_hashable(value: Any) -> bool:

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from matrix_online._core import checks, protocol
+from matrix_online._backend import tuning
+from matrix_online._backend.dtypes import has_complex
+from matrix_online._backend.transforms import counting_vmap, differentiated_as, varying_like
+from matrix_online._core import learner as core
 from matrix_online._core.faults import CAUSES
-from matrix_online._core.learner import Learner
+from matrix_online._core.learner import Learner, holds_tracer, read_state
 from matrix_online._core.state import Outcome, State
-from matrix_online._linalg import tuning
-from matrix_online._linalg.transforms import counting_vmap, differentiated_as, varying_like
+from matrix_online._inputs.arrays import check_castable
 from matrix_online._runner import solvers
 from matrix_online._runner.feed import Feed
 from matrix_online._runner.records import Progress, Recorder
@@ -28,17 +30,17 @@ def feed(
 ) -> Feed:
     """`first` is the first chunk, or None. It settles the solver, and the dtype of a new state."""
     if state is None:
-        state = learner.init(complex if checks.has_complex(first) else None)
+        state = learner.init(complex if has_complex(first) else None)
     else:
-        state = protocol.read_state(learner, state)
+        state = read_state(learner, state)
     dtype, length = state.play.dtype, 0 if first is None else length_of(first)
     solver = solvers.settle_solver(learner, solver, dtype, length, recording=recording)
-    checks.check_castable("losses", first, dtype)
+    check_castable("losses", first, dtype)
     return Feed(
         state=state,
         inputs=(),
-        check=lambda chunk: checks.check_castable("a chunk of losses", chunk, dtype),
-        stage=lambda losses: protocol.stage(learner, losses, dtype),
+        check=lambda chunk: check_castable("a chunk of losses", chunk, dtype),
+        stage=lambda losses: core.stage(learner, losses, dtype),
         size=lambda chunk: _chunk_size(learner, state, chunk, solver),
         advance=functools.partial(advance, learner, solver=solver),
         run_traced=Partial(functools.partial(_run_traced, solver=solver), learner),
@@ -73,11 +75,7 @@ def _run_traced(
     learner: Learner, recorder: Recorder, losses: Any, state: State, solver: Solver
 ) -> tuple[State, History]:
     play = functools.partial(_scan_chunks, solver=solver, recorder=recorder)
-    if (
-        tuning.default_platform() == "cpu"
-        or recorder.record is not None
-        or protocol.closes_over_tracer(learner)
-    ):
+    if tuning.default_platform() == "cpu" or recorder.record is not None or holds_tracer(learner):
         return play(1, learner, state, losses)
     # An accelerator's chunks are large, so the streams of a `vmap` must share one budget.
     counted = differentiated_as(counting_vmap(play), functools.partial(play, 1))

@@ -10,9 +10,8 @@ from typing import Any
 import jax
 from jax.tree_util import Partial
 
-from matrix_online._core import checks
-from matrix_online._linalg.platforms import on_each_device
-from matrix_online._linalg.transforms import differentiated_as
+from matrix_online._backend.platforms import on_each_device
+from matrix_online._backend.transforms import closes_over_tracer, differentiated_as
 
 
 def call_on_mesh(run: Partial, *args: Any) -> Any:
@@ -31,7 +30,7 @@ def call_on_mesh(run: Partial, *args: Any) -> Any:
 
     # Unless the caller has set the mesh, a loop would start from arrays that are on none.
     with jax.sharding.use_abstract_mesh(mesh):
-        if checks.closes_over_tracer(of_leaves, *leaves):  # a rule for `vmap` would not see it
+        if closes_over_tracer(of_leaves, *leaves):  # a rule for `vmap` would not see it
             return run(*args)
         return differentiated_as(_vmapped_on_each_device(of_leaves), of_leaves)(*leaves)
 

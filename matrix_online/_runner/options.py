@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple, get_args
 import jax
 import numpy as np
 
-from matrix_online._core import checks, protocol
-from matrix_online._core.learner import Learner
+from matrix_online._backend.transforms import is_traced
+from matrix_online._core.learner import Learner, holds_tracer
 from matrix_online._core.state import State
+from matrix_online._inputs import arguments
 from matrix_online._runner import functions
 from matrix_online._runner.records import Record, Recorder, record_arrays
 
@@ -46,8 +47,8 @@ def check_arguments(learner: Any, record: Any, record_every: Any, on_invalid: An
         )
     if record is not None:
         functions.check_callable("record", record, "(learner, state)")
-    checks.choice("on_invalid", on_invalid, get_args(OnInvalid))
-    return checks.integer("record_every", record_every, 1, 2**30 - 1)
+    arguments.choice("on_invalid", on_invalid, get_args(OnInvalid))
+    return arguments.integer("record_every", record_every, 1, 2**30 - 1)
 
 
 def settle(
@@ -65,8 +66,8 @@ def settle(
         probe = functions.probe(record, record_arrays, learner, state)
         recorder, one_record = Recorder(probe.function, every), probe.result
         inputs = inputs, probe.inputs()
-    traced = checks.is_traced(learner, state, inputs, _constant())
-    traced = traced or protocol.closes_over_tracer(learner)
+    traced = is_traced(learner, state, inputs, _constant())
+    traced = traced or holds_tracer(learner)
     if traced and on_invalid == "raise":
         raise ValueError(
             'on_invalid="raise" cannot work under jit, vmap or grad. Use "skip" or "auto", '

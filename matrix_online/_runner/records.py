@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from matrix_online._backend.pytree import STATIC, Pytree
+from matrix_online._backend.transforms import varying_like
 from matrix_online._core.learner import Learner
-from matrix_online._core.pytree import STATIC, Pytree
 from matrix_online._core.state import State
-from matrix_online._linalg.transforms import varying_like
 from matrix_online._runner.functions import UserFunction
 
 Record = Callable[[Any, State], Any]

@@ -5,12 +5,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
+from matrix_online._backend.transforms import varying_like
 from matrix_online._core.learner import Learner
 from matrix_online._core.state import Outcome, State
-from matrix_online._linalg.arrays import select
-from matrix_online._linalg.transforms import varying_like
 from matrix_online._runner.records import Progress, Recorder
 
 
@@ -42,7 +42,9 @@ def play_rounds(
 
         def masked(progress: Progress, given: Any) -> tuple[Progress, Outcome]:
             new, outcome = one_round(progress, given[1])
-            return new._replace(state=select(given[0], new.state, progress.state)), outcome
+            return new._replace(
+                state=optax.tree.where(given[0], new.state, progress.state)
+            ), outcome
 
         return lax.scan(masked, progress, (jnp.arange(size, dtype=jnp.int32) < count, inputs))
 

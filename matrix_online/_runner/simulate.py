@@ -10,10 +10,12 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from matrix_online._core import checks, protocol
-from matrix_online._core.learner import Learner
+from matrix_online._backend.dtypes import has_complex
+from matrix_online._backend.transforms import varying_like
+from matrix_online._core.learner import Learner, play_round, read_loss, read_state
 from matrix_online._core.state import Outcome, State
-from matrix_online._linalg.transforms import varying_like
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import as_array, as_floats
 from matrix_online._runner import driver, functions
 from matrix_online._runner.functions import UserFunction
 from matrix_online._runner.meshes import call_on_mesh
@@ -55,23 +57,23 @@ def simulate(
         5.0
     """
     every = check_arguments(learner, record, record_every, on_invalid)
-    rounds = checks.integer("rounds", rounds, 0)
+    rounds = arguments.integer("rounds", rounds, 0)
     functions.check_callable("adversary", adversary, "(key, state)")
     key = jax.random.key(0) if key is None else key
     is_new = state is None
-    state = protocol.read_state(learner, learner.init() if state is None else state)
+    state = read_state(learner, learner.init() if state is None else state)
     probe = functions.probe(adversary, _loss_arrays, key, state)
-    if is_new and checks.has_complex(probe.result):
+    if is_new and has_complex(probe.result):
         state = learner.init(complex)
     options = settle(learner, state, (key, probe.inputs()), record, every, on_invalid, progress)
 
-    arguments = learner, probe.function, options.recorder, key
+    fixed = learner, probe.function, options.recorder, key
     if options.traced:
-        all_rounds = Partial(functools.partial(_advance, size=rounds), *arguments)
+        all_rounds = Partial(functools.partial(_advance, size=rounds), *fixed)
         end, outcome = call_on_mesh(all_rounds, state, np.int32(0), None)
         return end.state, history_of(outcome, end.records, rounds, rounds // every)
     size = options.limit(chunk_size(learner, state, "scan"))
-    advance = functools.partial(_advance, *arguments, size=size)
+    advance = functools.partial(_advance, *fixed, size=size)
     stretches = (
         driver.Stretch(advance, size, min(size, rounds - start), start + size >= rounds)
         for start in range(0, rounds, size)
@@ -81,7 +83,7 @@ def simulate(
 
 def _loss_arrays(adversary: UserFunction, key: Array, state: State) -> list[Any]:
     leaves = jax.tree.leaves(adversary(key, state))
-    return [checks.as_floats(checks.as_array("The adversary's loss", leaf)) for leaf in leaves]
+    return [as_floats(as_array("The adversary's loss", leaf)) for leaf in leaves]
 
 
 @functools.partial(jax.jit, static_argnames="size")
@@ -99,11 +101,11 @@ def _advance(
 
     def next_loss(state: State) -> Any:
         round_key = jax.random.fold_in(jax.random.fold_in(key, state.rounds), state.rejected)
-        loss = protocol.read_loss(learner, adversary(round_key, state), dtype)
+        loss = read_loss(learner, adversary(round_key, state), dtype)
         return jax.tree.map(jnp.asarray, loss)
 
     def play(state: State, _: None) -> tuple[State, Outcome]:
-        return protocol.play_round(learner, state, next_loss(state))
+        return play_round(learner, state, next_loss(state))
 
     # The key or the adversary may be all that varies over a mesh. A sample loss shows that.
     state = varying_like(state, learner, state, recorder, next_loss(state))

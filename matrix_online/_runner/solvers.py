@@ -7,15 +7,17 @@ from typing import Any, Literal, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 
-from matrix_online._core import checks, protocol
-from matrix_online._core.learner import Learner
+from matrix_online._backend import tuning
+from matrix_online._backend.platforms import on_cpu
+from matrix_online._backend.transforms import differentiated_as
+from matrix_online._core import learner as core
+from matrix_online._core.learner import Learner, holds_tracer, native_offer, play_round
 from matrix_online._core.state import Outcome, State
-from matrix_online._linalg import tuning
-from matrix_online._linalg.arrays import scale, select
-from matrix_online._linalg.platforms import on_cpu
-from matrix_online._linalg.transforms import differentiated_as
+from matrix_online._inputs import arguments
+from matrix_online._linalg.arrays import scale
 from matrix_online._runner.records import NO_RECORD, Progress, Recorder
 from matrix_online._runner.rounds import play_rounds
 
@@ -36,7 +38,7 @@ def best_solver(learner: Learner, dtype: np.dtype, rounds: int, recording: bool)
         not _obstacle(learner, recording)
         and rounds >= tuning.PARALLEL_FROM_ROUNDS
         and tuning.default_platform() in _parallel_platforms(learner, dtype)
-        and not (tuning.default_platform() == "cpu" and protocol.native_offer(learner, dtype))
+        and not (tuning.default_platform() == "cpu" and native_offer(learner, dtype))
     )
     return "parallel" if pays else "scan"
 
@@ -46,7 +48,7 @@ def settle_solver(
 ) -> Solver:
     """Checks the caller's choice. "auto" stays only where it means blocks on the default device:
     the program may yet be compiled for another, or for a wide `vmap`."""
-    checks.choice("solver", solver, get_args(Solver))
+    arguments.choice("solver", solver, get_args(Solver))
     if solver == "parallel" and (obstacle := _obstacle(learner, recording)):
         raise ValueError(f'solver="parallel" cannot be used: {obstacle}. Use solver="scan".')
     if solver == "auto" and best_solver(learner, dtype, rounds, recording) == "scan":
@@ -60,16 +62,16 @@ def solver_for_streams(solver: Solver, streams: int) -> Solver:
 
 def _obstacle(learner: Learner, recording: bool) -> str | None:
     """Why the rounds cannot be solved in blocks, if they cannot."""
-    offered = protocol.shortcuts(learner)
+    offered = core.shortcuts(learner)
     if offered.parallel is None:
         return f"{type(learner).__name__} {offered.why_not_parallel}"
-    if protocol.closes_over_tracer(learner):
+    if holds_tracer(learner):
         return "the schedule closes over a traced value"
     return "record needs every state" if recording else None
 
 
 def _parallel_platforms(learner: Learner, dtype: np.dtype) -> list[str]:
-    parallel = protocol.shortcuts(learner).parallel
+    parallel = core.shortcuts(learner).parallel
     sweeps = parallel is not None and parallel.kind == "sweeps"
     return [
         platform
@@ -83,11 +85,11 @@ def chunk_size(
 ) -> int:
     """The most rounds that are in memory at once."""
     cpu = tuning.default_platform() == "cpu"
-    parallel = None if solver == "scan" else protocol.shortcuts(learner).parallel
+    parallel = None if solver == "scan" else core.shortcuts(learner).parallel
     matrices = parallel.matrices if parallel else 1
     per_round = streams * max(matrices * state.play.size * state.play.dtype.itemsize, loss_bytes)
     most = _MOST_PARALLEL_ROUNDS_ON_CPU if cpu and parallel else _MOST_ROUNDS
-    if cpu and not parallel and protocol.native_offer(learner, state.play.dtype):
+    if cpu and not parallel and native_offer(learner, state.play.dtype):
         most = min(most, max(_NATIVE_BUDGET // per_round, _FEWEST_NATIVE_ROUNDS))
     return max(1, min((_CPU_BUDGET if cpu else _ACCELERATOR_BUDGET) // per_round, most))
 
@@ -109,14 +111,14 @@ def play_chunk(
 ) -> tuple[Progress, Outcome]:
     """Plays the first `count` losses of the chunk, or all for None; the rest is padding."""
     in_jax = functools.partial(_in_jax, solver=solver, recorder=recorder, stop_early=stop_early)
-    offer = protocol.native_offer(learner, progress.state.play.dtype)
+    offer = native_offer(learner, progress.state.play.dtype)
     size = len(jax.tree.leaves(losses)[0])
     if offer is None or solver == "parallel":
         return in_jax(learner, progress, losses, count)
     if recorder.record:
         if tuning.default_platform() != "cpu":
             return in_jax(learner, progress, losses, count)
-        play = functools.partial(protocol.play_round, learner)
+        play = functools.partial(play_round, learner)
         return play_rounds(learner, progress, play, losses, size, count, recorder, stop_early)
 
     def natively(
@@ -140,7 +142,7 @@ def _in_jax(
     stop_early: bool,
 ) -> tuple[Progress, Outcome]:
     dtype = progress.state.play.dtype
-    screened = jax.vmap(lambda loss: protocol.screen(learner, loss, dtype))(losses)
+    screened = jax.vmap(lambda loss: core.screen(learner, loss, dtype))(losses)
     if solver == "scan":
         return _in_turn(learner, progress, screened, count, recorder, stop_early)
     plain = functools.partial(_in_turn, recorder=NO_RECORD, stop_early=False)
@@ -161,7 +163,7 @@ def _in_turn(
     stop_early: bool,
 ) -> tuple[Progress, Outcome]:
     def play(state: State, given: tuple[Any, Array]) -> tuple[State, Outcome]:
-        return protocol.advance(learner, state, *given)
+        return core.advance(learner, state, *given)
 
     size = len(screened[1])
     return play_rounds(learner, progress, play, screened, size, count, recorder, stop_early)
@@ -171,18 +173,18 @@ def _at_once(
     learner: Learner, progress: Progress, screened: tuple[Any, Array], count: Array | None
 ) -> tuple[Progress, Outcome]:
     """If the block is not solved, it is replayed round by round."""
-    (losses, faults), parallel = screened, protocol.shortcuts(learner).parallel
+    (losses, faults), parallel = screened, core.shortcuts(learner).parallel
     assert parallel is not None
     count = jnp.int32(len(faults)) if count is None else count
     active = jnp.arange(len(faults), dtype=jnp.int32) < count
     losses = jax.tree.map(lambda x: scale(active, x), losses)  # the screen zeroed the invalid
     update, converged = parallel.solve(progress.state, losses, active & (faults == 0))
     solved = converged & jnp.isfinite(update.play).all() & jnp.isfinite(update.paid).all()
-    block = protocol.accept(learner, progress.state, update, faults, active)
+    block = core.accept(learner, progress.state, update, faults, active)
 
     # A loop of no rounds, not a `cond`: under `vmap`, that would always run the scan.
     again, outcome = _in_turn(
         learner, progress, screened, jnp.where(solved, 0, count), NO_RECORD, True
     )
-    state, outcome = select(solved, block, (again.state, outcome))
+    state, outcome = optax.tree.where(solved, block, (again.state, outcome))
     return progress._replace(state=state), outcome

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from matrix_online._core import checks
+from matrix_online._inputs.arrays import ShapeError
 from matrix_online._runner.windows import length_of
 
 _ITERATORS_ARE_CHUNKS = (
@@ -100,10 +100,10 @@ class Stream:
     def _read_held(self) -> Any:
         try:
             return self._read(self._held[0][0])
-        except checks.ShapeError as error:
+        except ShapeError as error:
             if self._source is None:
                 raise
-            raise checks.ShapeError(f"{error} {_ITERATORS_ARE_CHUNKS}") from None
+            raise ShapeError(f"{error} {_ITERATORS_ARE_CHUNKS}") from None
 
     def _without(self, chunk: Any, rounds: int) -> Any:
         if rounds == 0:

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import checks, containers
-from matrix_online._linalg import tuning
+from matrix_online._backend import tuning
+from matrix_online._inputs import containers
+from matrix_online._inputs.arrays import replicated
 
 Stage = Callable[[Any], Any]  # makes arrays ready for the device
 
@@ -52,7 +53,7 @@ def whole(chunks: Any, stage: Stage) -> Any:
 def take(array: Array, start: Array, size: int) -> Array:
     """A window that is cut on the device. Its padding repeats the last round."""
     rounds = start + jnp.arange(size, dtype=jnp.int32)
-    return jnp.take(checks.replicated(array), rounds, axis=0, mode="clip")
+    return jnp.take(replicated(array), rounds, axis=0, mode="clip")
 
 
 def is_key(array: Any) -> bool:

@@ -6,19 +6,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 
+from matrix_online._backend.dtypes import real_dtype
+from matrix_online._backend.transforms import varying_like
+from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
 from matrix_online._core import fields
 from matrix_online._core.fields import Matrix, Scalar
-from matrix_online._core.gaps import Gaps, is_too_small, mixability_gap, rounding_level
 from matrix_online._core.state import Parallel, Shortcuts, State, Update
-from matrix_online._core.tracking import rounding_in
 from matrix_online._linalg import spectral
-from matrix_online._linalg.arrays import real_dtype, scale, select, shift
+from matrix_online._linalg.arrays import scale, shift
 from matrix_online._linalg.spectral import Spectrum, decompose
 from matrix_online._linalg.sums import Sum, before_each_round
-from matrix_online._linalg.transforms import varying_like
-from matrix_online._linalg.tuning import DECOMPOSITIONS, Decomposition
+from matrix_online._rules.gaps import Gaps, is_too_small, mixability_gap, rounding_level
+from matrix_online._rules.ledger import rounding_in
 from matrix_online.density._base import (
     Comparator,
     DensityLearner,
@@ -178,7 +180,7 @@ class AdaHedge(DensityLearner):
             R = now.R_across + scale(correction, now.overlaps)
             gap = mixability_gap(*values, now.overlaps, R, gaps.temperature)
             new = gaps.plus(gap, values[1][-1], now.loss_size)
-            return (select(now.valid, new.sum, gaps.sum), offset + correction), correction
+            return (optax.tree.where(now.valid, new.sum, gaps.sum), offset + correction), correction
 
         start = varying_like((old.gaps, jnp.zeros_like(old.gaps.total)), totals)
         (Delta, offset), corrections = lax.scan(one_round, start, rounds)

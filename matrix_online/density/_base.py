@@ -11,12 +11,14 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from matrix_online._core import checks
+from matrix_online._backend.dtypes import real_dtype
 from matrix_online._core.fields import Interval, Matrix
 from matrix_online._core.learner import Learner
 from matrix_online._core.state import State
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import as_floats, check_castable
 from matrix_online._linalg import spectral
-from matrix_online._linalg.arrays import inner, real_dtype, unit_trace
+from matrix_online._linalg.arrays import inner, unit_trace
 from matrix_online._linalg.sums import running_sums
 from matrix_online.density._functions import negative_entropy
 from matrix_online.density._losses import (
@@ -62,7 +64,7 @@ class DensityLearner(Learner):
     def _stage(self, losses: Any, dtype: np.dtype) -> Any:
         if self._range() is None:
             return stage_unbounded(losses, dtype)
-        return jax.tree.map(checks.as_floats, losses)
+        return jax.tree.map(as_floats, losses)
 
     def _screen(self, loss: Any, dtype: np.dtype) -> tuple[Loss, Array]:
         return screen_loss(loss, dtype, None if self._range() is None else self._units(dtype))
@@ -75,7 +77,7 @@ class DensityLearner(Learner):
         check_range(self._range(), dtype)
 
     def _read_comparator(self, comparator: Any) -> Any:
-        return checks.density_matrix("comparator", comparator, self.dim)
+        return arguments.density_matrix("comparator", comparator, self.dim)
 
     @jax.jit
     def _regret(self, state: State, comparator: Array | None) -> Array:
@@ -107,7 +109,7 @@ def uniform(dim: int, dtype: DTypeLike) -> Prior:
 def prior_or_uniform(prior: Matrix | None, dim: int, dtype: np.dtype) -> Prior:
     if prior is None:
         return uniform(dim, dtype)
-    checks.check_castable("prior", prior, dtype)
+    check_castable("prior", prior, dtype)
     U = unit_trace(jnp.asarray(prior, dtype))
     values, vectors = spectral.decompose(U)
     # Rounding can take a tiny eigenvalue to 0 or below; `abs` keeps it of the same order.

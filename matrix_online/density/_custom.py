@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import custom, fields
+from matrix_online._backend.dtypes import real_dtype
+from matrix_online._core import fields
 from matrix_online._core.state import State, Update
-from matrix_online._linalg.arrays import hermitian_part, real_dtype, trace
+from matrix_online._inputs import custom
+from matrix_online._linalg.arrays import hermitian_part, trace
 from matrix_online._linalg.chebyshev import in_unit_range
 from matrix_online._linalg.sums import Sum
 from matrix_online.density._base import Comparator, DensityLearner
@@ -77,7 +79,7 @@ class Custom(DensityLearner):
         return custom.bound(self.bound_fn, state.private.own, comparator.matrix, state.play.dtype)
 
     def _closes_over_tracer(self) -> bool:
-        return custom.closes_over_tracer(self.init_fn, self.step_fn, self.dim, lambda W: W)
+        return custom.holds_tracer(self.init_fn, self.step_fn, self.dim, lambda W: W)
 
 
 def _density_or_nan(W: Array) -> Array:

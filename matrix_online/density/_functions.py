@@ -12,19 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import checks
+from matrix_online._backend.dtypes import common_dtype, epsilon, tolerance_of
+from matrix_online._backend.tuning import METHODS, Method
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import as_floats, square_matrix
 from matrix_online._linalg import spectral
-from matrix_online._linalg.arrays import (
-    adjoint,
-    common_dtype,
-    epsilon,
-    hermitian_part,
-    inner,
-    matmul,
-    scale,
-)
+from matrix_online._linalg.arrays import adjoint, hermitian_part, inner, matmul, scale
 from matrix_online._linalg.gibbs import gibbs_state, gibbs_states
-from matrix_online._linalg.tuning import METHODS, Method
 from matrix_online.density._losses import as_matrix, is_hermitian, parse_loss, regret_of
 
 
@@ -37,9 +31,9 @@ def gibbs(A: Any, *, method: Method = "auto") -> Array:
         >>> print(f"{W[0, 0]:.3f} {W[0, 1]:.3f}")
         0.500 0.381
     """
-    checks.choice("method", method, METHODS)
-    A = checks.square_matrix("A", A)
-    checks.check_hermitian("A", A)
+    arguments.choice("method", method, METHODS)
+    A = square_matrix("A", A)
+    arguments.check_hermitian("A", A)
     return _gibbs(A, method)
 
 
@@ -51,8 +45,8 @@ def regret_matrix(W: Any, L: Any) -> Array:
         >>> print(mo.regret_matrix([[0.5, 0], [0, 0.5]], [[1, 0], [0, 0]]).diagonal())
         [-0.5  0.5]
     """
-    W = checks.square_matrix("W", W)
-    return _regret_matrix(W, jax.tree.map(checks.as_floats, parse_loss("L", L, (), len(W))))
+    W = square_matrix("W", W)
+    return _regret_matrix(W, jax.tree.map(as_floats, parse_loss("L", L, (), len(W))))
 
 
 def relative_entropy(W: Any, U: Any = None) -> Array:
@@ -63,8 +57,8 @@ def relative_entropy(W: Any, U: Any = None) -> Array:
         >>> print(f"{mo.relative_entropy([[1, 0], [0, 0]]):.4f}")
         0.6931
     """
-    W = checks.density_matrix("W", W)
-    return _relative_entropy(W, None if U is None else checks.density_matrix("U", U, len(W)))
+    W = arguments.density_matrix("W", W)
+    return _relative_entropy(W, None if U is None else arguments.density_matrix("U", U, len(W)))
 
 
 def commutative_product(A: Any, B: Any) -> Array:
@@ -77,10 +71,10 @@ def commutative_product(A: Any, B: Any) -> Array:
         >>> print(f"{mo.commutative_product([[1, 0], [0, 0]], [[2, 1], [1, 2]])[0, 0] ** 2:.3f}")
         3.000
     """
-    A = checks.square_matrix("A", A)
-    B = checks.square_matrix("B", B, len(A))
-    checks.check_semidefinite("A", A)
-    checks.check_semidefinite("B", B)
+    A = square_matrix("A", A)
+    B = square_matrix("B", B, len(A))
+    arguments.check_semidefinite("A", A)
+    arguments.check_semidefinite("B", B)
     return _commutative_product(A, B)
 
 
@@ -151,7 +145,7 @@ def _commutative_product(a: Array, b: Array) -> Array:
 
 def _hermitian_or_nan(a: Array, dtype: np.dtype) -> Array:
     wide = a.astype(dtype)
-    tolerance = checks.rounding(a.dtype) * jnp.abs(wide).max()
+    tolerance = tolerance_of(a.dtype) * jnp.abs(wide).max()
     valid = jnp.isfinite(wide).all() & is_hermitian(wide, tolerance)
     return jnp.where(valid, hermitian_part(wide), jnp.nan)
 

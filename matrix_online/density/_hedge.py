@@ -11,15 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import checks, fields
-from matrix_online._core.certificate import rounded_up
+from matrix_online._backend.dtypes import real_dtype
+from matrix_online._backend.transforms import closes_over_tracer
+from matrix_online._backend.tuning import METHODS, Method
+from matrix_online._core import fields
 from matrix_online._core.fields import Interval, Matrix, Scalar
 from matrix_online._core.state import Parallel, Shortcuts, State, Update, saturating_add
-from matrix_online._linalg.arrays import real_dtype, scale, unit_trace
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import shaped
+from matrix_online._linalg.arrays import scale, unit_trace
 from matrix_online._linalg.gibbs import gibbs_state, gibbs_states
 from matrix_online._linalg.spectral import decompose
 from matrix_online._linalg.sums import Sum, before_each_round, running_sums
-from matrix_online._linalg.tuning import METHODS, Method
+from matrix_online._rules.rates import rounded_up
 from matrix_online.density._base import (
     Comparator,
     DensityLearner,
@@ -41,7 +45,7 @@ class HedgeState(NamedTuple):
 def _read_rate(name: str, value: Any, _: Any) -> Scalar | None:
     if callable(value):
         raise TypeError(f"{name} must be a number; pass a function as schedule=.")
-    return None if value is None else checks.positive(name, value)
+    return None if value is None else arguments.positive(name, value)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,7 +86,7 @@ class Hedge(DensityLearner):
     method: Method = fields.method(METHODS)
 
     def _check(self) -> None:
-        checks.at_most_one(
+        arguments.at_most_one(
             learning_rate=self.learning_rate, horizon=self.horizon, schedule=self.schedule
         )
 
@@ -91,7 +95,7 @@ class Hedge(DensityLearner):
         real = real_dtype(dtype)
         if self.schedule is not None:
             with jax.numpy_dtype_promotion("standard"):  # schedules mix integers and floats
-                rate = checks.shaped("The schedule's value", self.schedule(rounds), (), real=True)
+                rate = shaped("The schedule's value", self.schedule(rounds), (), real=True)
             return jnp.asarray(rate, real)
         if self.learning_rate is not None:
             return jnp.asarray(self.learning_rate, real)
@@ -131,7 +135,7 @@ class Hedge(DensityLearner):
 
     def _closes_over_tracer(self) -> bool:
         rate = functools.partial(self._rate, dtype=np.dtype("float32"))
-        return self.schedule is not None and checks.closes_over_tracer(rate, np.int32(0))
+        return self.schedule is not None and closes_over_tracer(rate, np.int32(0))
 
     def _shortcuts(self) -> Shortcuts:
         return Shortcuts(parallel=Parallel(self._update_block, "one pass"))

@@ -10,12 +10,15 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from matrix_online._core import checks, containers
+from matrix_online._backend.dtypes import LEAST_TOLERANCE, epsilon, real_dtype, tolerance_of
+from matrix_online._backend.pytree import STATIC, Pytree
+from matrix_online._backend.transforms import is_traced
 from matrix_online._core.faults import Fault, first_fault
 from matrix_online._core.fields import Interval
-from matrix_online._core.pytree import STATIC, Pytree
+from matrix_online._inputs import arguments, containers
+from matrix_online._inputs.arrays import as_array, as_floats, check_shape, shaped
 from matrix_online._linalg import arrays
-from matrix_online._linalg.arrays import adjoint, epsilon, matmul, scale, shift
+from matrix_online._linalg.arrays import adjoint, matmul, scale, shift
 from matrix_online._linalg.chebyshev import in_unit_range
 
 
@@ -45,12 +48,12 @@ class LowRank(Pytree):
     shift: float = dataclasses.field(default=0.0, metadata=STATIC)
 
     def __post_init__(self) -> None:
-        factor = checks.as_array("factor", self.factor)
+        factor = as_array("factor", self.factor)
         if factor.ndim < 2:
-            checks.check_shape("factor (for one vector x, pass x[:, None])", factor, ("dim", "k"))
-        if checks.is_traced(self.scale, self.shift):
+            check_shape("factor (for one vector x, pass x[:, None])", factor, ("dim", "k"))
+        if is_traced(self.scale, self.shift):
             raise TypeError("scale and shift are static: fold a traced scale into the factor.")
-        numbers = {name: checks.number(name, getattr(self, name)) for name in ("scale", "shift")}
+        numbers = {name: arguments.number(name, getattr(self, name)) for name in ("scale", "shift")}
         self._set(factor=factor, **numbers)
 
 
@@ -97,14 +100,14 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, loss_range: Interval | None, dtype: DTypeLike) -> "Units":
-        low, high = (jnp.asarray(end, arrays.real_dtype(dtype)) for end in loss_range or (0, 1))
+        low, high = (jnp.asarray(end, real_dtype(dtype)) for end in loss_range or (0, 1))
         origin, width = jnp.clip(jnp.zeros_like(low), low, high), high - low
         return cls(origin, width, (low - origin) / width, jnp.maximum(-low, high) / width)
 
     def tolerance(self, given: np.dtype) -> Array:
         """How far rounding may take a loss of that dtype outside the range, in widths."""
         eps = max(epsilon(given), epsilon(self.reach.dtype))
-        return jnp.maximum(checks.LEAST_TOLERANCE, 4 * eps * self.reach)
+        return jnp.maximum(LEAST_TOLERANCE, 4 * eps * self.reach)
 
 
 def check_range(loss_range: Interval | None, dtype: np.dtype) -> None:
@@ -133,9 +136,9 @@ def parse_loss(name: str, losses: Any, leading: tuple[str, ...], dim: int) -> An
         if isinstance(losses[0], LowRank):
             losses = _stack(name, losses)
     if isinstance(losses, LowRank):
-        checks.check_shape(f"{name}.factor", losses.factor, (*leading, dim, "k"))
+        check_shape(f"{name}.factor", losses.factor, (*leading, dim, "k"))
         return losses
-    return checks.shaped(name, losses, (*leading, dim, dim))
+    return shaped(name, losses, (*leading, dim, dim))
 
 
 def _stack(name: str, losses: Any) -> LowRank:
@@ -152,7 +155,7 @@ def stage_unbounded(losses: Any, dtype: np.dtype) -> Any:
     that just fits. The learner then refuses a stream of such losses by name, and beside larger
     losses it still counts for nothing.
     """
-    losses = jax.tree.map(checks.as_floats, losses)
+    losses = jax.tree.map(as_floats, losses)
     if not isinstance(losses, np.ndarray) or epsilon(losses.dtype) >= epsilon(dtype):
         return losses
     narrow: Any = np.dtype(np.complex64 if losses.dtype.kind == "c" else np.float32)
@@ -205,7 +208,7 @@ def _screen_matrix(matrix: Array, given: np.dtype, units: Units | None) -> tuple
     finite = jnp.isfinite(matrix).all()
     matrix = _finite_or_zero(matrix)
     if units is None:
-        tolerance = checks.rounding(given, matrix.dtype) * jnp.abs(matrix).max()
+        tolerance = tolerance_of(given, matrix.dtype) * jnp.abs(matrix).max()
     else:
         matrix = scale(1 / units.width, shift(matrix, -units.origin))
         tolerance = units.tolerance(given)

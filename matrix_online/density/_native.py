@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from matrix_online._core import checks
-from matrix_online._core.mixture import Rates
+from matrix_online._backend import kernel
+from matrix_online._backend.dtypes import real_dtype, tolerance_of
 from matrix_online._core.state import Native, Outcome, State
-from matrix_online._linalg import native
-from matrix_online._linalg.arrays import real_dtype
 from matrix_online._linalg.exponential import polynomial_for_kernel
+from matrix_online._rules.rates import Rates
 from matrix_online.density._losses import Units, as_matrix
 
 
@@ -52,7 +51,7 @@ def _adahedge_rounds(
 ) -> tuple[State, Outcome]:
     own, dtype = state.private, state.play.dtype
     discount = 1 if learner.discount is None else learner.discount
-    rounding = checks.rounding(jax.tree.leaves(losses)[0].dtype, dtype)
+    rounding = tolerance_of(jax.tree.leaves(losses)[0].dtype, dtype)
     settings = jnp.stack([jnp.asarray(x, real_dtype(dtype)) for x in (discount, rounding)])
     new, outcome = _play(
         "adahedge",
@@ -74,5 +73,5 @@ def _play(
     outputs, structure = jax.tree.flatten((state, Outcome.blank(len(matrices), state)))
     arrays = jax.tree.leaves(state)
     inputs = (matrices, count, *constants, *arrays)
-    results = native.call(handler, inputs, outputs, updates=len(arrays), **options)
+    results = kernel.call(handler, inputs, outputs, updates=len(arrays), **options)
     return jax.tree.unflatten(structure, results)

@@ -6,16 +6,21 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
-from matrix_online._core import checks, fields, protocol
+from matrix_online._backend.dtypes import real_dtype
+from matrix_online._backend.pytree import stable_method
+from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
+from matrix_online._core import fields
+from matrix_online._core import learner as core
 from matrix_online._core.faults import first_fault
-from matrix_online._core.pytree import stable_method
+from matrix_online._core.learner import compiled_step, read_loss, read_state_for_step
 from matrix_online._core.state import State, Update
-from matrix_online._linalg.arrays import centre, real_dtype, select
+from matrix_online._inputs.arrays import check_castable
+from matrix_online._linalg.arrays import centre
 from matrix_online._linalg.spectral import Spectrum, decompose
 from matrix_online._linalg.sums import Sum
-from matrix_online._linalg.tuning import DECOMPOSITIONS, Decomposition
 from matrix_online.density._base import Comparator, DensityLearner, uniform
 from matrix_online.density._losses import expected_loss, regret_of, screen_loss
 from matrix_online.density._self_tuning import (
@@ -85,14 +90,14 @@ class Optimistic(DensityLearner):
             >>> print(f"{W[0, 0]:.1f}")  # it avoids the second axis, though the first has lost more
             0.8
         """
-        state = protocol.read_state_for_step(self, state)
+        state = read_state_for_step(self, state)
         dtype = state.play.dtype
-        loss = protocol.read_loss(self, loss, dtype)
+        loss = read_loss(self, loss, dtype)
         if hint is not None:
             hint = self._parse("hint", hint, ())
-            checks.check_castable("hint", hint, dtype)
-            loss = Hinted(loss, protocol.stage(self, hint, dtype))
-        return protocol.step(self, state, loss)
+            check_castable("hint", hint, dtype)
+            loss = Hinted(loss, core.stage(self, hint, dtype))
+        return compiled_step(self, state, loss)
 
     def _screen(self, loss: Any, dtype: np.dtype) -> tuple[Any, Array]:
         given = loss if isinstance(loss, Hinted) else Hinted(loss, None)
@@ -122,7 +127,7 @@ class Optimistic(DensityLearner):
         to_old = gap_between(old.hinted_spectrum, old.spectrum, regret_of(W, -old.hint), gaps)
         gap = to_new - to_old
         new_gaps = gaps.plus(jnp.maximum(gap, 0), spectrum.values[-1], size_of(L))
-        E = select(gaps.started, old.signed_gaps.plus(gap), new_gaps.sum)
+        E = optax.tree.where(gaps.started, old.signed_gaps.plus(gap), new_gaps.sum)
 
         next_W = gibbs_play(new_gaps, S.total - H, hinted, W)
         next_W = jnp.where(jnp.isfinite(E.total), next_W, jnp.nan)  # an overflow must show here

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from matrix_online._core.faults import Fault, first_fault
-from matrix_online._core.gaps import Gaps, mixability_gap
 from matrix_online._linalg import spectral
 from matrix_online._linalg.arrays import adjoint, matmul, unit_trace
 from matrix_online._linalg.spectral import Spectrum
 from matrix_online._linalg.sums import Sum
+from matrix_online._rules.gaps import Gaps, mixability_gap
 
 
 def gaps_of(total: Sum, dim: int) -> Gaps:

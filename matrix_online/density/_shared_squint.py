@@ -7,27 +7,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 
+from matrix_online._backend.dtypes import epsilon, real_dtype
+from matrix_online._backend.transforms import varying_like
+from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
 from matrix_online._core import fields
-from matrix_online._core.certificate import rounded_up
 from matrix_online._core.fields import Interval
-from matrix_online._core.grid import Grid
-from matrix_online._core.mixture import SQUINT, Rates
 from matrix_online._core.state import Parallel, Shortcuts, State, Update
 from matrix_online._linalg import spectral
-from matrix_online._linalg.arrays import (
-    epsilon,
-    real_dtype,
-    select,
-    shift,
-    unit_trace,
-    weighted_sum,
-)
+from matrix_online._linalg.arrays import shift, unit_trace, weighted_sum
 from matrix_online._linalg.spectral import Spectrum, decompose
 from matrix_online._linalg.sums import Sum, before_each_round
-from matrix_online._linalg.transforms import varying_like
-from matrix_online._linalg.tuning import DECOMPOSITIONS, Decomposition
+from matrix_online._rules.grid import Grid, grid_field
+from matrix_online._rules.rates import SQUINT, Rates, rounded_up
 from matrix_online.density._base import Comparator, DensityLearner, provisional_sums, uniform
 from matrix_online.density._losses import Loss, expected_loss, regret_of
 
@@ -70,7 +64,7 @@ class SharedSquint(DensityLearner):
         2.09 <= 2.17
     """
 
-    grid: Grid = fields.grid()
+    grid: Grid = grid_field()
     loss_range: Interval = fields.loss_range()
     method: Decomposition = fields.method(DECOMPOSITIONS)
 
@@ -114,7 +108,7 @@ class SharedSquint(DensityLearner):
 
         def one_round(carry: tuple[Array, Array], now: BlockRound) -> tuple[tuple, tuple]:
             V, offset = carry  # true S = provisional + offset I
-            V = select(now.valid, _shared_variance(rates, now.values + offset, V), V)
+            V = optax.tree.where(now.valid, _shared_variance(rates, now.values + offset, V), V)
             # The next true R is the provisional one plus correction * I, which makes tr(WR) = 0.
             weights = _shares(rates, now.values + offset, V).sum(0)
             correction = -(weights * now.next_R_diagonal).sum()

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import fields, protocol
-from matrix_online._core.certificate import rounded_up
+from matrix_online._backend.tuning import METHODS, Method
+from matrix_online._core import fields
 from matrix_online._core.fields import Interval, Matrix, Scalar
-from matrix_online._core.grid import Grid
-from matrix_online._core.mixture import SQUINT, Rates
+from matrix_online._core.learner import read_query, read_state
 from matrix_online._core.state import Shortcuts, State, Update
 from matrix_online._linalg.arrays import outer
 from matrix_online._linalg.gibbs import log_partitions, mix_gibbs
 from matrix_online._linalg.sums import Sum, totals_of
-from matrix_online._linalg.tuning import METHODS, Method
+from matrix_online._rules.grid import Grid, grid_field
+from matrix_online._rules.rates import SQUINT, Rates, rounded_up
 from matrix_online.density import _sweeps as sweeps
 from matrix_online.density._base import Comparator, DensityLearner, prior_or_uniform
 from matrix_online.density._losses import Loss, expected_loss
@@ -64,7 +64,7 @@ class Squint(DensityLearner):
         Quantile Methods for Experts and Combinatorial Games" (2015).
     """
 
-    grid: Grid = fields.grid()
+    grid: Grid = grid_field()
     discount: Scalar = fields.fraction(1.0)
     prior: Matrix | None = fields.prior()
     loss_range: Interval = fields.loss_range()
@@ -111,17 +111,17 @@ class Squint(DensityLearner):
 
     def variance(self, state: State, comparator: Any = None) -> Array:
         """tr(XQ), which takes the place of T in the bound. In loss units, squared."""
-        state, comparator = protocol.read_query(self, state, comparator)
+        state, comparator = read_query(self, state, comparator)
         return variance_in_callers_units(state, comparator, self._units(state.play.dtype).width)
 
     def log_potential(self, state: State) -> Array:
         """ln sum_i mass_i tr exp(A_i). It starts at 0, and without a discount never rises."""
-        log_z = self._log_partitions(protocol.read_state(self, state))
+        log_z = self._log_partitions(read_state(self, state))
         return Rates.of(self.grid, log_z.dtype).log_potential(log_z)
 
     def rate_weights(self, state: State) -> Array:
         """Each rate's share of the play, in the order of the grid."""
-        log_z = self._log_partitions(protocol.read_state(self, state))
+        log_z = self._log_partitions(read_state(self, state))
         return Rates.of(self.grid, log_z.dtype).shares(log_z)
 
     @jax.jit

@@ -14,12 +14,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from matrix_online._core.mixture import Rates, Rule
+from matrix_online._backend.dtypes import epsilon
+from matrix_online._backend.transforms import varying_like
 from matrix_online._core.state import Parallel, State, Update
 from matrix_online._linalg import arrays
 from matrix_online._linalg.gibbs import gibbs_states
 from matrix_online._linalg.sums import before_each_round, running_sums, totals_of
-from matrix_online._linalg.transforms import varying_like
+from matrix_online._rules.rates import Rates, Rule
 from matrix_online.density._losses import Loss, expected_loss
 from matrix_online.density._second_order import SecondOrderState, Sums
 
@@ -106,7 +107,7 @@ def _solve(
         weights = jax.nn.softmax(log_terms)
         # A Gibbs state is only as exact as eps times its exponent, so more sweeps cannot do better.
         noise = (weights * jnp.abs(stack).max((-2, -1))).sum(-1).max()
-        tolerance = arrays.epsilon(paid.dtype) * (4 + noise / 2)
+        tolerance = epsilon(paid.dtype) * (4 + noise / 2)
         return _Sweep(
             play=arrays.unit_trace(arrays.weighted_sum(weights[-1], states[-1])),
             added=jax.tree.map(lambda x: x[-1], added),

@@ -8,13 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import fields, protocol, tracking
+from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
+from matrix_online._core import fields
+from matrix_online._core.learner import read_state
 from matrix_online._core.state import State, Update
-from matrix_online._core.tracking import Ledger
 from matrix_online._linalg.arrays import centre, inner, unit_trace, weighted_sum
 from matrix_online._linalg.spectral import decompose
 from matrix_online._linalg.sums import Sum
-from matrix_online._linalg.tuning import DECOMPOSITIONS, Decomposition
+from matrix_online._rules.ledger import (
+    Ledger,
+    discounts,
+    growth,
+    in_order,
+    read_interval,
+    read_path_length,
+    rounding_in,
+)
 from matrix_online.density._adahedge import AdaHedge, DiscountedState
 from matrix_online.density._base import Comparator, DensityLearner, pairing, uniform
 from matrix_online.density._losses import Loss, expected_loss, regret_of
@@ -61,7 +70,7 @@ class Tracking(DensityLearner):
         return AdaHedge(self.dim, discount=discount, method=self.method)
 
     def _start(self, dtype: np.dtype) -> tuple[Array, TrackingState]:
-        W, betas = uniform(self.dim, dtype).matrix, tracking.discounts(self.size, dtype)
+        W, betas = uniform(self.dim, dtype).matrix, discounts(self.size, dtype)
         plays, copies = jax.vmap(lambda beta: self._copy(beta)._start(dtype))(betas)
         assert isinstance(copies, DiscountedState)
         ledger = Ledger.fresh(self.size, dtype)
@@ -73,7 +82,7 @@ class Tracking(DensityLearner):
         def update_copy(beta: Array, play: Array, own: DiscountedState) -> Update:
             return self._copy(beta)._update(state._replace(play=play, private=own), Loss(L))
 
-        betas = tracking.discounts(self.size, L.dtype)
+        betas = discounts(self.size, L.dtype)
         plays, copies, _ = jax.vmap(update_copy)(betas, old.plays, old.copies)
         centred = centre(L)  # so that a multiple of I cannot hide the mixer's first gap
         ledger = old.ledger.after(
@@ -109,8 +118,8 @@ class Tracking(DensityLearner):
             >>> print(*(f"{learner.moving_bound(state, P):.1f}" for P in (0, 1)))
             1.0 1.5
         """
-        state = protocol.read_state(self, state)
-        return _moving_bound(state, tracking.read_path_length(path_length))
+        state = read_state(self, state)
+        return _moving_bound(state, read_path_length(path_length))
 
     def regret_since(self, state: State, earlier: State, comparator: Any = None) -> Array:
         """The regret on the rounds between two states of one run. None is their best fixed play.
@@ -123,7 +132,7 @@ class Tracking(DensityLearner):
             >>> print(f"{learner.regret_since(state, earlier):.1f}")
             1.9
         """
-        return _regret_since(*tracking.read_interval(self, state, earlier, comparator))
+        return _regret_since(*read_interval(self, state, earlier, comparator))
 
     def bound_since(self, state: State, earlier: State, comparator: Any = None) -> Array:
         """The proved bound on `regret_since`, whatever happened before `earlier`.
@@ -136,7 +145,7 @@ class Tracking(DensityLearner):
             >>> print(f"{learner.bound_since(state, earlier):.1f}")
             2.4
         """
-        return _bound_since(*tracking.read_interval(self, state, earlier, comparator))
+        return _bound_since(*read_interval(self, state, earlier, comparator))
 
     def memory_weights(self, state: State) -> Array:
         """Each memory's share of the play, the shortest memory first.
@@ -147,7 +156,7 @@ class Tracking(DensityLearner):
             >>> print(learner.memory_weights(learner.init()))
             [0.25 0.25 0.25 0.25]
         """
-        return protocol.read_state(self, state).private.ledger.weights()
+        return read_state(self, state).private.ledger.weights()
 
 
 def _bounds_of(copies: DiscountedState) -> Array:
@@ -159,14 +168,14 @@ def _bounds_of(copies: DiscountedState) -> Array:
 @jax.jit
 def _moving_bound(state: State, path_length: Any) -> Array:
     own = state.private
-    return own.ledger.moving_bound(path_length) + tracking.rounding_in(own.regret.total)
+    return own.ledger.moving_bound(path_length) + rounding_in(own.regret.total)
 
 
 @jax.jit
 def _regret_since(state: State, earlier: State, X: Array | None) -> Array:
-    S = tracking.growth(state.private.regret, earlier.private.regret)
+    S = growth(state.private.regret, earlier.private.regret)
     regret = decompose(S).values[-1] if X is None else pairing(X, S)
-    return tracking.in_order(regret, state, earlier)
+    return in_order(regret, state, earlier)
 
 
 @jax.jit
@@ -176,7 +185,7 @@ def _bound_since(state: State, earlier: State, X: Array | None) -> Array:
         regrets = then.copies.spectrum.values[:, 0]
     else:
         regrets = jax.vmap(pairing, (None, 0))(X, then.copies.regret.total)
-    slacks = _bounds_of(then.copies) - regrets + tracking.rounding_in(then.copies.regret.total)
-    allowance = tracking.rounding_in(tracking.growth(now.regret, then.regret))
+    slacks = _bounds_of(then.copies) - regrets + rounding_in(then.copies.regret.total)
+    allowance = rounding_in(growth(now.regret, then.regret))
     bound = now.ledger.bound_since(then.ledger, slacks) + allowance
-    return tracking.in_order(bound, state, earlier)
+    return in_order(bound, state, earlier)

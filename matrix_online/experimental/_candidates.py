@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import fields, protocol
 from matrix_online._core.fields import Interval
-from matrix_online._core.grid import Grid
-from matrix_online._core.mixture import Rates
+from matrix_online._core.learner import read_state
 from matrix_online._core.state import State, Update
 from matrix_online._linalg import spectral
 from matrix_online._linalg.arrays import adjoint, inner, matmul, scale, shift, trace, weighted_sum
 from matrix_online._linalg.sums import Sum
+from matrix_online._rules.grid import Grid, grid_field
+from matrix_online._rules.rates import Rates
 from matrix_online.density._base import Comparator, DensityLearner, uniform
 from matrix_online.density._losses import Loss, expected_loss, regret_of
 
@@ -46,7 +46,7 @@ class PlainProduct(DensityLearner):
          [-5. 20.]]
     """
 
-    grid: Grid = fields.grid()
+    grid: Grid = grid_field()
 
     def _range(self) -> Interval:
         return 0.0, 1.0
@@ -75,7 +75,7 @@ class PlainProduct(DensityLearner):
             >>> print(f"{abs(learner.log_potential(state)):.4f}")
             0.0000
         """
-        own = protocol.read_state(self, state).private
+        own = read_state(self, state).private
         return _log_potential(self.grid, own.log_scales, own.factors)
 
 
@@ -96,7 +96,7 @@ class Sandwich(DensityLearner):
         inf
     """
 
-    grid: Grid = fields.grid()
+    grid: Grid = grid_field()
 
     def _range(self) -> Interval:
         return 0.0, 1.0
@@ -135,7 +135,7 @@ class Sandwich(DensityLearner):
             >>> print(f"{abs(learner.log_potential(state)):.4f}")
             0.0000
         """
-        own = protocol.read_state(self, state).private
+        own = read_state(self, state).private
         return _log_potential(self.grid, own.log_scales, matmul(own.factors, adjoint(own.factors)))
 
 

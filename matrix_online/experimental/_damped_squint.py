@@ -8,18 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import checks, fields
-from matrix_online._core.certificate import rounded_up
+from matrix_online._backend.transforms import is_traced, refusing_derivatives
+from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
+from matrix_online._core import fields
 from matrix_online._core.fields import Interval
-from matrix_online._core.grid import Grid
-from matrix_online._core.mixture import SQUINT, Rates
 from matrix_online._core.state import State, Update
 from matrix_online._linalg import spectral
 from matrix_online._linalg.arrays import adjoint, matmul, outer, scale, unit_trace
 from matrix_online._linalg.spectral import Spectrum, decompose
 from matrix_online._linalg.sums import Sum
-from matrix_online._linalg.transforms import refusing_derivatives
-from matrix_online._linalg.tuning import DECOMPOSITIONS, Decomposition
+from matrix_online._rules.grid import Grid, grid_field
+from matrix_online._rules.rates import SQUINT, Rates, rounded_up
 from matrix_online.density._base import Comparator, DensityLearner, pairing, uniform
 from matrix_online.density._losses import Loss, expected_loss, regret_of
 
@@ -74,13 +73,13 @@ class DampedSquint(DensityLearner):
         It answers the question at the end of Wouter Koolen, "Matrix iProd and Squint".
     """
 
-    grid: Grid = fields.grid(_thirds)
+    grid: Grid = grid_field(_thirds)
     method: Decomposition = fields.method(DECOMPOSITIONS)
 
     _may_overflow = False  # a round adds a bounded amount
 
     def _check(self) -> None:
-        if not checks.is_traced(self.grid.rates) and self.grid.rates.max() > _LARGEST_RATE:
+        if not is_traced(self.grid.rates) and self.grid.rates.max() > _LARGEST_RATE:
             raise ValueError(
                 f"DampedSquint's bound is proved for rates of at most 1/3, got {self.grid.rates}. "
                 "Pass smaller rates, or grid=None."

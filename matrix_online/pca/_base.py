@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import checks, fields, protocol
+from matrix_online._backend.transforms import is_traced, no_derivative
+from matrix_online._core import fields
 from matrix_online._core.faults import Fault, first_fault
-from matrix_online._core.learner import Learner
+from matrix_online._core.learner import Learner, read_state
 from matrix_online._core.state import State
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import as_floats, check_castable, shaped
 from matrix_online._linalg.arrays import adjoint, matmul
 from matrix_online._linalg.spectral import decompose
-from matrix_online._linalg.transforms import no_derivative
 from matrix_online.pca._moments import Moments, Rows, underflows
 from matrix_online.pca._signs import with_positive_peaks
 
@@ -28,7 +30,7 @@ class PCALearner(Learner):
     """
 
     rank: int = fields.converted(
-        lambda name, value, learner: checks.integer(name, value, 1, learner.dim - 1), static=True
+        lambda name, value, learner: arguments.integer(name, value, 1, learner.dim - 1), static=True
     )
 
     _has_derivatives = True
@@ -45,7 +47,7 @@ class PCALearner(Learner):
             >>> print(*(f"{x:.2f}" for x in pca.components(state)[0]))
             0.60 0.80
         """
-        return self._principal_axes(protocol.read_state(self, state), bool(whole_stream))[0]
+        return self._principal_axes(read_state(self, state), bool(whole_stream))[0]
 
     def explained_variance(self, state: State, *, whole_stream: bool = False) -> Array:
         """The variance of all N rows so far along each component, over N - 1, largest first.
@@ -57,7 +59,7 @@ class PCALearner(Learner):
             >>> print(f"{pca.explained_variance(state)[0]:.1f}")
             50.0
         """
-        return self._principal_axes(protocol.read_state(self, state), bool(whole_stream))[1]
+        return self._principal_axes(read_state(self, state), bool(whole_stream))[1]
 
     def transform(self, state: State, X: Any, *, whole_stream: bool = False) -> Array:
         """The coordinates of a row or of rows: `(rank,)` or `(n, rank)`.
@@ -72,8 +74,8 @@ class PCALearner(Learner):
             10.0
         """
         components = self.components(state, whole_stream=whole_stream)
-        X = checks.shaped("X", X, (self.dim,), ("n", self.dim))
-        checks.check_castable("X", X, components.dtype)
+        X = shaped("X", X, (self.dim,), ("n", self.dim))
+        check_castable("X", X, components.dtype)
         rows = Rows.split(X, components.dtype)
         return _if_fitted(state, _coordinates(state.private.moments, components, rows))
 
@@ -88,9 +90,9 @@ class PCALearner(Learner):
             106.0 108.0
         """
         components = self.components(state, whole_stream=whole_stream)
-        Z = checks.shaped("Z", Z, (self.rank,), ("n", self.rank))
-        checks.check_castable("Z", Z, components.dtype)
-        return _if_fitted(state, _rows_at(state.private.moments, components, checks.as_floats(Z)))
+        Z = shaped("Z", Z, (self.rank,), ("n", self.rank))
+        check_castable("Z", Z, components.dtype)
+        return _if_fitted(state, _rows_at(state.private.moments, components, as_floats(Z)))
 
     # What a final class supplies, beside `_start`, `_update` and `_regret`.
 
@@ -118,7 +120,7 @@ class PCALearner(Learner):
     def _parse(self, name: str, losses: Any, leading: tuple[str, ...]) -> Any:
         if leading and isinstance(losses, list) and not losses:
             losses = np.zeros((0, self.dim))
-        rows = checks.shaped(name, losses, (*leading, self.dim), (*leading, "n", self.dim))
+        rows = shaped(name, losses, (*leading, self.dim), (*leading, "n", self.dim))
         return rows[..., None, :] if rows.ndim == len(leading) + 1 else rows
 
     def _stage(self, losses: Any, dtype: np.dtype) -> Rows:
@@ -166,7 +168,7 @@ def _rows_at(moments: Moments, components: Array, coordinates: Array) -> Array:
 
 
 def _if_fitted(state: State, answer: Array) -> Array:
-    if not checks.is_traced(answer) and not state.private.moments.rows.total:
+    if not is_traced(answer) and not state.private.moments.rows.total:
         raise ValueError(
             f"This state has accepted no row ({state.rejected} batches were rejected), so it has "
             "no components yet. Use the state that step or run returns for valid rows."

@@ -12,11 +12,11 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from matrix_online._core.gaps import relative_entropy_terms
+from matrix_online._backend.transforms import with_derivative_of
 from matrix_online._linalg import spectral
 from matrix_online._linalg.arrays import adjoint, matmul, squared_size
 from matrix_online._linalg.spectral import Spectrum
-from matrix_online._linalg.transforms import with_derivative_of
+from matrix_online._rules.gaps import relative_entropy_terms
 
 
 def cap(values: Array, temperature: Array, discarded: int) -> Array:

@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core.gaps import Gaps
-from matrix_online._core.mixers import AdaHedgeMixer, FixedShareMixer
+from matrix_online._backend.dtypes import real_dtype
 from matrix_online._linalg import spectral
-from matrix_online._linalg.arrays import hermitian_part, inner, real_dtype, trace, weighted_sum
+from matrix_online._linalg.arrays import hermitian_part, inner, trace, weighted_sum
 from matrix_online._linalg.spectral import Spectrum
 from matrix_online._linalg.sums import Sum
+from matrix_online._rules.gaps import Gaps
+from matrix_online._rules.mixers import AdaHedgeMixer, FixedShareMixer
 from matrix_online.pca import _capping as capping
 
 _DISCOUNTS = (1.0, 0.98, 0.9)  # for each row

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from matrix_online._core import protocol
 from matrix_online._core.faults import CAUSES, Fault
+from matrix_online._core.learner import play_round
 from matrix_online._core.state import State
 from matrix_online.pca._base import PCALearner
 from matrix_online.pca._moments import Rows
@@ -119,7 +119,7 @@ class Model:
         return vars(self) | {"state": jax.device_get(self.state)}
 
 
-_play_round = jax.jit(protocol.play_round)
+_play_round = jax.jit(play_round)
 
 
 def _precision(dtype: np.dtype) -> Any:

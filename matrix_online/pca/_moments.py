@@ -4,12 +4,14 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 
-from matrix_online._core import checks
-from matrix_online._linalg.arrays import epsilon, power_of_two_below, real_dtype, scale, select
+from matrix_online._backend.dtypes import epsilon, real_dtype
+from matrix_online._backend.transforms import varying_like
+from matrix_online._inputs.arrays import as_floats
+from matrix_online._linalg.arrays import power_of_two_below, scale
 from matrix_online._linalg.sums import Sum
-from matrix_online._linalg.transforms import varying_like
 
 
 class Rows(NamedTuple):
@@ -29,7 +31,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def split(cls, rows: Any, dtype: np.dtype) -> "Rows":
-        rows = checks.as_floats(rows)
+        rows = as_floats(rows)
         if rows.dtype == dtype or epsilon(rows.dtype) >= epsilon(dtype):
             return cls(rows)
         narrow = dtype if jnp.iscomplexobj(rows) else real_dtype(dtype)
@@ -91,7 +93,7 @@ def absorb(old: Moments, rows: Rows, center: bool) -> tuple[Moments, Array]:
     size = rows.size().astype(seen.dtype)
     mean = old.mean
     if center:  # any origin will do for the first batch, and a near one loses no digits
-        mean = select(seen == 0, Sum(rows.leading[0], jnp.zeros_like(mean.excess)), mean)
+        mean = optax.tree.where(seen == 0, Sum(rows.leading[0], jnp.zeros_like(mean.excess)), mean)
     deviations = rows.minus(mean)
     unit = jnp.maximum(old.unit, power_of_two_below(jnp.abs(lax.stop_gradient(deviations)).max()))
     centred = scale(1 / unit, deviations)

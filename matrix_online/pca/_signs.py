@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from matrix_online._linalg.arrays import epsilon, scale
+from matrix_online._backend.dtypes import epsilon
+from matrix_online._linalg.arrays import scale
 
 
 def with_positive_peaks(rows: Array) -> Array:

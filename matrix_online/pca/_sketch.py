@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from matrix_online._linalg.arrays import adjoint, epsilon, matmul, real_dtype, scale, squared_size
-from matrix_online._linalg.platforms import one_at_a_time
+from matrix_online._backend.dtypes import epsilon, real_dtype
+from matrix_online._backend.platforms import one_at_a_time
+from matrix_online._backend.transforms import varying_like
+from matrix_online._linalg.arrays import adjoint, matmul, scale, squared_size
 from matrix_online._linalg.spectral import decompose, in_bases
-from matrix_online._linalg.transforms import varying_like
 from matrix_online.pca._signs import with_positive_peaks
 
 _POWER_STEPS = 3

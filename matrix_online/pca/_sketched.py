@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from matrix_online._core import checks, fields, protocol
+from matrix_online._backend.transforms import refusing_derivatives, varying_like
+from matrix_online._core import fields
+from matrix_online._core.learner import read_state
 from matrix_online._core.state import State, Update
+from matrix_online._inputs import arguments
 from matrix_online._linalg.arrays import adjoint, matmul, scale, squared_size
-from matrix_online._linalg.transforms import refusing_derivatives, varying_like
 from matrix_online.pca._base import PCALearner
 from matrix_online.pca._moments import Moments, Rows, absorb, conversion
 from matrix_online.pca._sketch import Sketch, orthonormal_basis
@@ -34,7 +36,7 @@ def block_size(rank: int) -> int:
 
 
 def _read_size(name: str, value: Any, learner: PCALearner) -> int | None:
-    return None if value is None else checks.integer(name, value, 2 * learner.rank)
+    return None if value is None else arguments.integer(name, value, 2 * learner.rank)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -159,7 +161,7 @@ class SketchedPCA(PCALearner):
             >>> print(f"{pca.excess_bound(state):.3f}")
             0.042
         """
-        return _excess_bound(protocol.read_state(self, state).private)
+        return _excess_bound(read_state(self, state).private)
 
 
 def _with_waiting_rows(own: SketchedState) -> Sketch:

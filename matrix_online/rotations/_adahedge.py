@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
+from matrix_online._backend.dtypes import epsilon
+from matrix_online._backend.transforms import with_derivative_of
 from matrix_online._core import fields
 from matrix_online._core.faults import Fault, first_fault
 from matrix_online._core.fields import Scalar
-from matrix_online._core.gaps import is_too_small, rounding_level
 from matrix_online._core.state import State, Update
-from matrix_online._linalg.arrays import epsilon, select, square_product
+from matrix_online._linalg.arrays import square_product
 from matrix_online._linalg.singular import Svd, svd
 from matrix_online._linalg.sums import Sum
-from matrix_online._linalg.transforms import with_derivative_of
+from matrix_online._rules.gaps import is_too_small, rounding_level
 from matrix_online.rotations import _spin as spin
 from matrix_online.rotations._base import RotationLearner, RotationState, Round
 from matrix_online.rotations._pairs import Pairs
@@ -101,7 +103,7 @@ def learn(old: RotationState, seen: Round, discount: Scalar | None) -> tuple[Arr
     # On constant data D would decay and S would not, until the rate overflowed.
     largest_weight = jnp.maximum(own.largest_weight, seen.weight)
     floor = rounding_level(largest_weight)
-    D = select((D.total > 0) & (D.total < floor), _sum_of(floor), D)
+    D = optax.tree.where((D.total > 0) & (D.total < floor), _sum_of(floor), D)
     W = _play(S.total, parts, D.total)
 
     # Shrinking S and D alike leaves the play as it is. In a long run of weights 0, S stops
@@ -153,7 +155,7 @@ def _with_gap_added(own: Any, parts: Svd, seen: Round, regret: Array) -> Sum:
     gap = _mixability_gap(own.parts, parts, temperature, seen.gain)
     level = rounding_level(jnp.maximum(seen.weight, parts.values[0]))
     opening = jnp.where(regret > level, regret, jnp.where(D > 0, level, 0))
-    return select(rate_is_finite, own.gaps.plus(gap), _sum_of(opening))
+    return optax.tree.where(rate_is_finite, own.gaps.plus(gap), _sum_of(opening))
 
 
 def _mixability_gap(before: Svd, after: Svd, temperature: Array, gain: Array) -> Array:
@@ -186,4 +188,4 @@ def _sum_of(value: Array) -> Sum:
 def _shrunk(total: Sum, factor: Array) -> Sum:
     """`total.times(factor)` without the product's rounding, which a long memory would add up."""
     subtracted = Sum(total.total, factor * total.excess).plus((factor - 1) * total.total)
-    return select(factor > 0.5, subtracted, total.times(factor))
+    return optax.tree.where(factor > 0.5, subtracted, total.times(factor))

@@ -16,8 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import protocol
-from matrix_online._core.learner import Learner
+from matrix_online._core.learner import Learner, read_state
 from matrix_online._core.state import State, Update
 from matrix_online._linalg.arrays import inner, matmul, square_product
 from matrix_online._linalg.singular import svd
@@ -94,7 +93,7 @@ class RotationLearner(Learner):
             >>> print(learner.mean_prediction(state, [1, 0]))
             [0.  0.5]
         """
-        return self._mean_prediction(protocol.read_state(self, state), self._read_instance(x))
+        return self._mean_prediction(read_state(self, state), self._read_instance(x))
 
     def sample(self, state: State, key: Array, x: Any) -> Array:
         """A proper rotation R, drawn so that E[Rx] is `mean_prediction(state, x)`.
@@ -106,7 +105,7 @@ class RotationLearner(Learner):
             >>> print(f"{np.linalg.det(R):.3f}")
             1.000
         """
-        return self._sample(protocol.read_state(self, state), key, self._read_instance(x))
+        return self._sample(read_state(self, state), key, self._read_instance(x))
 
     def rotation(self, state: State) -> Array:
         """One deterministic estimate of the rotation now. It has no regret bound of its own.
@@ -121,7 +120,7 @@ class RotationLearner(Learner):
             [[ 0 -1]
              [ 1  0]]
         """
-        return self._rotation(protocol.read_state(self, state))
+        return self._rotation(read_state(self, state))
 
     # What a final class supplies, beside `_start` and `_update`.
 

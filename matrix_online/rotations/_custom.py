@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import custom, fields
+from matrix_online._core import fields
 from matrix_online._core.state import State, Update
+from matrix_online._inputs import custom
 from matrix_online.rotations._base import RotationLearner
 from matrix_online.rotations._pairs import Pairs
 
@@ -72,6 +73,4 @@ class Custom(RotationLearner):
         return custom.bound(self.bound_fn, state.private.own, comparator, state.play.dtype)
 
     def _closes_over_tracer(self) -> bool:
-        return custom.closes_over_tracer(
-            self.init_fn, self.step_fn, self.dim, lambda W: (W[0],) * 2
-        )
+        return custom.holds_tracer(self.init_fn, self.step_fn, self.dim, lambda W: (W[0],) * 2)

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from matrix_online._core.fields import Scalar
-from matrix_online._core.mixture import Rates
 from matrix_online._core.state import State
 from matrix_online._linalg.arrays import inner, outer
 from matrix_online._linalg.singular import svd
 from matrix_online._linalg.sums import Sum
+from matrix_online._rules.rates import Rates
 from matrix_online.rotations import _spin as spin
 from matrix_online.rotations._base import RotationState, Round, resolve_comparator
 

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import checks, fields
+from matrix_online._core import fields
 from matrix_online._core.fields import Scalar
 from matrix_online._core.state import State, Update
+from matrix_online._inputs import arguments
 from matrix_online.rotations._base import RotationLearner
 from matrix_online.rotations._horizon import rounds_and_horizon
 from matrix_online.rotations._pairs import Pairs
@@ -48,7 +49,7 @@ class GradientDescent(RotationLearner):
     motion: bool = fields.flag(False)
 
     def _check(self) -> None:
-        checks.at_most_one(learning_rate=self.learning_rate, horizon=self.horizon)
+        arguments.at_most_one(learning_rate=self.learning_rate, horizon=self.horizon)
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
         return self._first(jnp.zeros((self.dim, self.dim), dtype))

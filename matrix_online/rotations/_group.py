@@ -7,15 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import checks
+from matrix_online._backend.dtypes import tolerance_of
+from matrix_online._backend.transforms import is_traced
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import in_double, square_matrix
 from matrix_online._linalg.arrays import shift, square_product
 from matrix_online._linalg.singular import Svd, singular_function, svd
 
 
 def read_matrix(name: str, value: Any, dim: int | None = None) -> Any:
-    matrix = checks.square_matrix(name, value, dim, real=True)
-    checks.integer(f"The size of {name}", len(matrix), 2)
-    checks.check_finite(name, matrix)
+    matrix = square_matrix(name, value, dim, real=True)
+    arguments.integer(f"The size of {name}", len(matrix), 2)
+    arguments.check_finite(name, matrix)
     narrowed = jax.dtypes.canonicalize_dtype(matrix.dtype)
     if narrowed != matrix.dtype and np.abs(matrix).max() > np.finfo(narrowed).max:
         raise ValueError(f"The scale of {name} is too large for {narrowed}: use double precision.")
@@ -24,10 +27,10 @@ def read_matrix(name: str, value: Any, dim: int | None = None) -> Any:
 
 def read_rotation(name: str, value: Any, dim: int) -> Any:
     matrix = read_matrix(name, value, dim)
-    if not checks.is_traced(matrix):
-        exact = checks.in_double(matrix)
+    if not is_traced(matrix):
+        exact = in_double(matrix)
         error = abs(exact.T @ exact - np.eye(dim)).max()
-        if error > dim * checks.rounding(matrix.dtype) or np.linalg.det(exact) < 0:
+        if error > dim * tolerance_of(matrix.dtype) or np.linalg.det(exact) < 0:
             raise ValueError(f"{name} must be a rotation: orthogonal, with determinant +1.")
     return matrix
 

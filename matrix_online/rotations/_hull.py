@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from matrix_online._core import checks
-from matrix_online._linalg.arrays import common_dtype
+from matrix_online._backend.dtypes import common_dtype, tolerance_of
+from matrix_online._backend.transforms import is_traced
 from matrix_online._linalg.singular import singular_function, suffix_sums, svd
 from matrix_online.rotations._group import read_matrix
 from matrix_online.rotations._sampling import draw_from_hull
@@ -41,7 +41,7 @@ def sample_from_hull(key: Array, W: Any) -> Array:
          [0. 1.]]
     """
     rotation, inside = _sample_and_check(key, read_matrix("W", W))
-    if not checks.is_traced(inside) and not inside:
+    if not is_traced(inside) and not inside:
         raise ValueError("W must be a mean of rotations, and is not: use project_to_hull first.")
     return rotation
 
@@ -72,7 +72,7 @@ def _project_values(values: Array) -> Array:
 
 @jax.jit
 def _sample_and_check(key: Array, mean: Array) -> tuple[Array, Array]:
-    tolerance = len(mean) * checks.rounding(mean.dtype)
+    tolerance = len(mean) * tolerance_of(mean.dtype)
     mean = mean.astype(common_dtype(mean))
     values = svd(mean, True).values
     inside = (values[0] <= 1 + tolerance) & (_excess(values) <= tolerance)

@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from matrix_online._core import checks
-from matrix_online._linalg.arrays import common_dtype, shift, square_product
+from matrix_online._backend.dtypes import common_dtype
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import as_floats, shaped
+from matrix_online._linalg.arrays import shift, square_product
 from matrix_online.rotations._group import rodrigues
 from matrix_online.rotations._pairs import Pairs
 from matrix_online.rotations._vectors import direction, dot
@@ -51,19 +53,19 @@ def imu_pairs(
         >>> print(learner.rotation(state).T[:, 0].round().astype(int))
         [0 1 0]
     """
-    gyr = checks.as_floats(checks.shaped("gyr", gyr, (3,), ("T", 3), real=True))
+    gyr = as_floats(shaped("gyr", gyr, (3,), ("T", 3), real=True))
     sensors = [_read_sensor("acc", acc, "gravity", gravity, gyr.shape)]
     if mag is not None:
         sensors.append(_read_sensor("mag", mag, "field", field, gyr.shape))
-    return _imu_pairs(gyr, sensors, checks.positive("rate", rate))
+    return _imu_pairs(gyr, sensors, arguments.positive("rate", rate))
 
 
 def _read_sensor(
     name: str, readings: Any, length_name: str, length: Any, shape: tuple[int, ...]
 ) -> tuple[Any, Any]:
-    readings = checks.as_floats(checks.shaped(name, readings, shape, real=True))
+    readings = as_floats(shaped(name, readings, shape, real=True))
     if length is not None:
-        return readings, checks.positive(length_name, length)
+        return readings, arguments.positive(length_name, length)
     if readings.size == 3:
         raise ValueError(
             f"A single sample needs {length_name}=, the length of {name} at rest, and the same "

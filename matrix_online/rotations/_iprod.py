@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import fields, protocol
+from matrix_online._core import fields
 from matrix_online._core.fields import Scalar
-from matrix_online._core.grid import Grid
-from matrix_online._core.mixture import IPROD, Rates
+from matrix_online._core.learner import read_query, read_state
 from matrix_online._core.state import State, Update
 from matrix_online._linalg.arrays import weighted_sum
+from matrix_online._rules.grid import Grid, grid_field
+from matrix_online._rules.rates import IPROD, Rates
 from matrix_online.rotations import _exponents as exponents
 from matrix_online.rotations import _spin as spin
 from matrix_online.rotations._base import RotationLearner
@@ -50,7 +51,7 @@ class IProd(RotationLearner):
         Wouter Koolen, "Matrix iProd and Squint".
     """
 
-    grid: Grid = fields.grid()
+    grid: Grid = grid_field()
     discount: Scalar = fields.fraction(1.0)
     motion: bool = fields.flag(False)
 
@@ -85,7 +86,7 @@ class IProd(RotationLearner):
             >>> print(learner.variance(learner.step(learner.init(), ([1, 0], [0, 1]))[0]))
             1.0
         """
-        return exponents.variance(*protocol.read_query(self, state, comparator))
+        return exponents.variance(*read_query(self, state, comparator))
 
     def log_potential(self, state: State) -> Array:
         """ln sum_i mass_i tr exp(A_i). It starts at 0, and without a discount never rises.
@@ -96,7 +97,7 @@ class IProd(RotationLearner):
             >>> print(f"{abs(learner.log_potential(learner.init())):.3f}")
             0.000
         """
-        log_z = exponents.log_partitions(protocol.read_state(self, state))
+        log_z = exponents.log_partitions(read_state(self, state))
         return Rates.of(self.grid, log_z.dtype).log_potential(log_z)
 
     def rate_weights(self, state: State) -> Array:
@@ -108,5 +109,5 @@ class IProd(RotationLearner):
             >>> print(*(f"{share:.1f}" for share in learner.rate_weights(learner.init())))
             0.8 0.2
         """
-        log_z = exponents.log_partitions(protocol.read_state(self, state))
+        log_z = exponents.log_partitions(read_state(self, state))
         return Rates.of(self.grid, log_z.dtype).shares(log_z)

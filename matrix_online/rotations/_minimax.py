@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import checks, fields
+from matrix_online._backend.dtypes import LEAST_TOLERANCE, epsilon
+from matrix_online._core import fields
 from matrix_online._core.faults import Fault, first_fault
 from matrix_online._core.fields import Scalar
 from matrix_online._core.state import State, Update
-from matrix_online._linalg.arrays import epsilon, inner
+from matrix_online._linalg.arrays import inner
 from matrix_online.rotations._base import RotationLearner
 from matrix_online.rotations._horizon import rounds_and_horizon, water_level
 from matrix_online.rotations._pairs import Pairs
@@ -84,5 +85,5 @@ class Minimax(RotationLearner):
     def _conflict(self, state: State, loss: Pairs) -> Array:
         if not self.fixed_instance:
             return first_fault()
-        same = (jnp.abs(loss.x - state.private.own) <= checks.LEAST_TOLERANCE).all()
+        same = (jnp.abs(loss.x - state.private.own) <= LEAST_TOLERANCE).all()
         return first_fault((same | (state.rounds == 0), Fault.OTHER_INSTANCE))

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import checks
+from matrix_online._backend.dtypes import common_dtype, tolerance_of
 from matrix_online._core.faults import Fault, first_fault
-from matrix_online._linalg.arrays import common_dtype, shift, square_product
+from matrix_online._inputs.arrays import ShapeError, as_array, as_floats, shaped
+from matrix_online._linalg.arrays import shift, square_product
 from matrix_online._linalg.singular import reverses_orientation
 from matrix_online.rotations._vectors import direction, rescaled
 
@@ -63,46 +64,46 @@ def parse(name: str, given: Any, leading: tuple[str, ...], dim: int) -> tuple[An
     if leading and isinstance(given, list) and not given:
         given = np.zeros((0, 2, dim))
     if leading and _has_time_first(name, given):
-        pairs = checks.shaped(f"{name}, if not the tuple (xs, ys),", given, (*leading, 2, dim))
+        pairs = shaped(f"{name}, if not the tuple (xs, ys),", given, (*leading, 2, dim))
         given = pairs[:, 0], pairs[:, 1]
     if not hasattr(given, "__len__") or len(given) != 2:
-        raise checks.ShapeError(f"{name} must be a pair (x, y) of vectors of length {dim}.")
+        raise ShapeError(f"{name} must be a pair (x, y) of vectors of length {dim}.")
     x = _parse_x(given[0], leading, (*leading, dim))
-    return x, checks.shaped("y", given[1], x.shape, real=True)
+    return x, shaped("y", given[1], x.shape, real=True)
 
 
 def _parse_pairs(pairs: Pairs, leading: tuple[str, ...], dim: int) -> Pairs:
     x = _parse_x(pairs.x, leading, (*leading, dim), (*leading, "p", dim))
-    y, weight, motion = checks.shaped("y", pairs.y, x.shape, real=True), None, None
+    y, weight, motion = shaped("y", pairs.y, x.shape, real=True), None, None
     if pairs.weight is not None:
-        weight = checks.as_array("weight", pairs.weight)
+        weight = as_array("weight", pairs.weight)
         if weight.ndim == 0:
             numpy = jnp if isinstance(weight, jax.Array) else np
             weight = numpy.broadcast_to(weight, x.shape[:-1])
         elif x.ndim == len(leading) + 1 and weight.shape == (*x.shape[:-1], 1):
             weight = weight[..., 0]
-        weight = checks.shaped("weight", weight, x.shape[:-1], real=True)
+        weight = shaped("weight", weight, x.shape[:-1], real=True)
     if pairs.motion is not None:
-        motion = checks.as_array("motion", pairs.motion)
+        motion = as_array("motion", pairs.motion)
         if leading and motion.ndim == 2:
-            raise checks.ShapeError(
+            raise ShapeError(
                 f"motion must have shape (T, {dim}, {dim}), got {motion.shape}. Repeat a constant "
                 "motion with np.broadcast_to. Single rounds go to `step`, or to `run` as a list: "
                 "it reads an iterator as chunks of rounds."
             )
-        motion = checks.shaped("motion", motion, (*x.shape[: len(leading)], dim, dim), real=True)
+        motion = shaped("motion", motion, (*x.shape[: len(leading)], dim, dim), real=True)
     return Pairs(x, y, weight, motion)
 
 
 def _parse_x(value: Any, leading: tuple[str, ...], *allowed: tuple[int | str, ...]) -> Any:
-    x = checks.as_array("x", value)
+    x = as_array("x", value)
     if leading and x.ndim == 1:
-        raise checks.ShapeError(
+        raise ShapeError(
             f"x must have shape (T, {allowed[0][-1]}), got {x.shape}, which is a single round. "
             "`run` reads an iterator, such as zip(xs, ys), as chunks of rounds: pass the tuple "
             "(xs, ys), or list(zip(xs, ys)), or call `step` for each round."
         )
-    return checks.shaped("x", x, *allowed, real=True)
+    return shaped("x", x, *allowed, real=True)
 
 
 def _is_sequence_of_rounds(given: Any) -> bool:
@@ -114,7 +115,7 @@ def _stacked(rounds: Any, dim: int) -> Pairs:
     rounds = [Pairs(*parse("a round", item, (), dim)) for item in rounds]
     shape = rounds[0].x.shape
     if any(item.x.shape != shape for item in rounds):
-        raise checks.ShapeError(
+        raise ShapeError(
             "Every round must hold the same number of pairs: fill up with pairs of weight 0."
         )
 
@@ -142,8 +143,8 @@ def _has_time_first(name: str, stream: Any) -> bool:
         return False
     if all(isinstance(item, tuple) for item in stream):
         return True
-    if all(len(checks.as_array(name, item)) == 2 for item in stream):
-        raise checks.ShapeError(f"{name} could be [xs, ys] or two pairs: pass the tuple (xs, ys).")
+    if all(len(as_array(name, item)) == 2 for item in stream):
+        raise ShapeError(f"{name} could be [xs, ys] or two pairs: pass the tuple (xs, ys).")
     return False
 
 
@@ -156,7 +157,7 @@ def _warn_caller(message: str) -> None:
 
 def stage(parsed: tuple[Any, ...]) -> Pairs:
     """In floats, and with nothing that would be lost when JAX narrows float64 to float32."""
-    x, y, weight, motion = jax.tree.map(checks.as_floats, Pairs(*parsed))
+    x, y, weight, motion = jax.tree.map(as_floats, Pairs(*parsed))
     x, y = (rescaled(v) if _will_be_narrowed(v) else v for v in (x, y))
     if _will_be_narrowed(weight):
         weight = np.sign(weight) * np.maximum(np.abs(weight), np.finfo(np.float32).tiny)
@@ -198,7 +199,7 @@ def _screen_weights(given: Array, dtype: np.dtype, most: float) -> tuple[Array, 
     weight = jnp.where(given > 0, jnp.maximum(weight, jnp.finfo(dtype).tiny), weight)
     fault = first_fault(
         ((jnp.isfinite(weight) & (given >= 0)).all(), Fault.BAD_WEIGHT),
-        (weight.sum() <= most * (1 + checks.rounding(given.dtype, dtype)), Fault.TOO_MUCH_WEIGHT),
+        (weight.sum() <= most * (1 + tolerance_of(given.dtype, dtype)), Fault.TOO_MUCH_WEIGHT),
     )
     weight = jnp.where(fault == 0, weight, 0)
     if most < math.inf:  # takes out the excess that was allowed for rounding
@@ -211,6 +212,6 @@ def _screen_motion(given: Array, dtype: np.dtype) -> tuple[Array, Array]:
     bounded = (jnp.abs(motion) < 2).all()  # false for NaN
     motion = jnp.where(bounded, motion, identity)
     drift = jnp.abs(shift(square_product(motion.T, motion), -1)).max()
-    orthogonal = bounded & (drift <= len(given) * checks.rounding(given.dtype, dtype))
+    orthogonal = bounded & (drift <= len(given) * tolerance_of(given.dtype, dtype))
     valid = orthogonal & ~reverses_orientation(motion)
     return jnp.where(valid, motion, identity), first_fault((valid, Fault.BAD_MOTION))

@@ -8,12 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import fields, protocol, tracking
+from matrix_online._core import fields
+from matrix_online._core.learner import read_state
 from matrix_online._core.state import State, Update
-from matrix_online._core.tracking import Ledger
 from matrix_online._linalg.arrays import inner, weighted_sum
 from matrix_online._linalg.singular import svd
 from matrix_online._linalg.sums import Sum
+from matrix_online._rules.ledger import (
+    Ledger,
+    discounts,
+    growth,
+    in_order,
+    read_interval,
+    read_path_length,
+)
 from matrix_online.rotations import _adahedge as adahedge
 from matrix_online.rotations._adahedge import bound_of, rounding_in
 from matrix_online.rotations._base import (
@@ -81,7 +89,7 @@ class Tracking(RotationLearner):
         def update_copy(beta: Array, W: Array, copy: RotationState) -> tuple[Array, RotationState]:
             return adahedge.learn(copy, seen._replace(W=W, gain=inner(W, seen.M)), beta)
 
-        betas = tracking.discounts(self.size, seen.W.dtype)
+        betas = discounts(self.size, seen.W.dtype)
         plays, copies = jax.vmap(update_copy)(betas, old.plays, old.copies)
         values = copies.own.parts.values
         ledger = old.ledger.after(
@@ -114,8 +122,8 @@ class Tracking(RotationLearner):
             >>> print(bool(history.loss.sum() <= learner.moving_bound(state, 1) < 10))
             True
         """
-        state = protocol.read_state(self, state)
-        return _moving_bound(state, tracking.read_path_length(path_length))
+        state = read_state(self, state)
+        return _moving_bound(state, read_path_length(path_length))
 
     def regret_since(self, state: State, earlier: State, comparator: Any = None) -> Array:
         """The regret on the rounds between two states of one run. None is their best rotation.
@@ -130,7 +138,7 @@ class Tracking(RotationLearner):
             >>> print(f"{learner.regret_since(state, earlier):.1f}")
             1.0
         """
-        return _regret_since(*tracking.read_interval(self, state, earlier, comparator))
+        return _regret_since(*read_interval(self, state, earlier, comparator))
 
     def bound_since(self, state: State, earlier: State, comparator: Any = None) -> Array:
         """The proved bound on `regret_since`, whatever happened before `earlier`.
@@ -144,7 +152,7 @@ class Tracking(RotationLearner):
             >>> print(bool(regret <= learner.bound_since(state, earlier) < 10))
             True
         """
-        return _bound_since(*tracking.read_interval(self, state, earlier, comparator))
+        return _bound_since(*read_interval(self, state, earlier, comparator))
 
     def memory_weights(self, state: State) -> Array:
         """Each memory's share of the play, the shortest memory first.
@@ -155,7 +163,7 @@ class Tracking(RotationLearner):
             >>> print(learner.memory_weights(learner.init()))
             [0.25 0.25 0.25 0.25]
         """
-        return protocol.read_state(self, state).private.own.ledger.weights()
+        return read_state(self, state).private.own.ledger.weights()
 
 
 def _least_gain(values: Array) -> Array:
@@ -175,10 +183,10 @@ def _moving_bound(state: State, path_length: Any) -> Array:
 
 @jax.jit
 def _regret_since(state: State, earlier: State, comparator: Array | None) -> Array:
-    S = tracking.growth(state.private.correlation, earlier.private.correlation)
-    gains = tracking.growth(state.private.gains, earlier.private.gains)
+    S = growth(state.private.correlation, earlier.private.correlation)
+    gains = growth(state.private.gains, earlier.private.gains)
     regret = gain_of(in_resting_frame(state, comparator), S) - gains
-    return tracking.in_order(regret, state, earlier)
+    return in_order(regret, state, earlier)
 
 
 @jax.jit
@@ -188,6 +196,6 @@ def _bound_since(state: State, earlier: State, comparator: Array | None) -> Arra
     # For None: the least that the best rotation of the interval can have gained before it.
     gains = _least_gain(values) if R is None else inner(R[None], copies.correlation.total)
     slacks = bound_of(copies.own) - (gains - copies.gains.total) + rounding_in(values)
-    S = tracking.growth(state.private.correlation, earlier.private.correlation)
+    S = growth(state.private.correlation, earlier.private.correlation)
     bound = state.private.own.ledger.bound_since(then.ledger, slacks)
-    return tracking.in_order(bound + rounding_in(svd(S, True).values), state, earlier)
+    return in_order(bound + rounding_in(svd(S, True).values), state, earlier)

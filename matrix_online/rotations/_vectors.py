@@ -6,8 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core import checks
+from matrix_online._backend.transforms import is_traced
 from matrix_online._core.faults import Fault, first_fault
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import as_floats, shaped
 
 
 def direction(vector: Array) -> tuple[Array, Array]:
@@ -32,7 +34,7 @@ def rescaled(vectors: Any) -> Any:
 
     That is exact, and keeps a direction that would overflow or vanish on the way to float32.
     """
-    if checks.is_traced(vectors):
+    if is_traced(vectors):
         return vectors
     vectors = np.asarray(vectors, np.float32 if vectors.dtype.itemsize < 4 else None)
     exponents = np.frexp(np.abs(vectors).max(-1, keepdims=True, initial=0))[1]
@@ -44,10 +46,10 @@ def read_vectors(name: str, value: Any, *shape: int | str, unused: Any = False) 
 
     The vectors that `unused` marks may hold anything.
     """
-    vectors = rescaled(checks.as_floats(checks.shaped(name, value, shape, real=True)))
-    if not checks.is_traced(vectors, unused):
+    vectors = rescaled(as_floats(shaped(name, value, shape, real=True)))
+    if not is_traced(vectors, unused):
         used = vectors[~np.broadcast_to(unused, vectors.shape[:-1])]
-        checks.check_finite(name, used)
+        arguments.check_finite(name, used)
         if not used.any(-1).all():
             raise ValueError(f"{name} must not be or hold a zero vector, which has no direction.")
     return vectors

@@ -9,8 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from matrix_online._core import checks
-from matrix_online._linalg.arrays import common_dtype, epsilon, matmul
+from matrix_online._backend.dtypes import common_dtype, epsilon
+from matrix_online._backend.transforms import is_traced
+from matrix_online._inputs import arguments
+from matrix_online._inputs.arrays import as_floats, in_double, shaped
+from matrix_online._linalg.arrays import matmul
 from matrix_online._linalg.singular import Svd, singular_function, svd
 from matrix_online.rotations._group import nearest_rotation
 from matrix_online.rotations._vectors import direction, read_vectors, rescaled
@@ -40,12 +43,12 @@ def best_rotation(xs: Any, ys: Any, weights: Any = None) -> Array:
         [[ 0 -1]
          [ 1  0]]
     """
-    xs, unused = checks.shaped("xs", xs, ("T", "n")), False
-    checks.integer("The length of the vectors", xs.shape[1], 2)
+    xs, unused = shaped("xs", xs, ("T", "n")), False
+    arguments.integer("The length of the vectors", xs.shape[1], 2)
     if weights is not None:
-        weights = checks.as_floats(checks.shaped("weights", weights, xs.shape[:1], real=True))
-        checks.check_finite("weights", weights)
-        if not checks.is_traced(weights) and checks.in_double(weights).min(initial=0) < 0:
+        weights = as_floats(shaped("weights", weights, xs.shape[:1], real=True))
+        arguments.check_finite("weights", weights)
+        if not is_traced(weights) and in_double(weights).min(initial=0) < 0:
             raise ValueError(f"weights must not be negative, got {weights.min()}.")
         weights = rescaled(weights)
         unused = weights == 0

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from matrix_online._core import checks
 from matrix_online._core.state import State
+from matrix_online._inputs import arguments
 from matrix_online._linalg.singular import svd
 from matrix_online.rotations._base import RotationLearner, in_moving_frame
 from matrix_online.rotations._minimax import Minimax
@@ -36,7 +36,7 @@ def worst_case(
     if not isinstance(learner, RotationLearner):
         raise TypeError(f"learner must come from matrix_online.rotations, got {learner!r}.")
     axes = 1 if isinstance(learner, Minimax) and learner.fixed_instance else learner.dim - 1
-    rounds = checks.integer("rounds", rounds, axes)
+    rounds = arguments.integer("rounds", rounds, axes)
 
     def adversary(key: Array, state: State) -> tuple[Array, Array]:
         x = _tight_frame(state.rounds.astype(state.play.dtype) / rounds, axes)

@@ -11,7 +11,8 @@ import pytest
 import scipy.sparse
 
 import matrix_online as mo
-from matrix_online._core import checks, containers
+from matrix_online._inputs import containers
+from matrix_online._inputs.arrays import as_floats, for_device
 from tests.support import data
 from tests.support.checking import close, same_trees
 
@@ -46,7 +47,7 @@ def test_a_buffer_that_is_refilled_for_each_step():
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.complex64, np.int32])
 def test_the_device_never_shares_the_callers_memory(shape, dtype):
     buffer = containers.aligned(np.zeros, shape, dtype)
-    on_device = [jax.device_put(read(buffer)) for read in (checks.as_floats, checks.for_device)]
+    on_device = [jax.device_put(read(buffer)) for read in (as_floats, for_device)]
     buffer[...] = 1
     assert not any(np.asarray(array).any() for array in on_device)
 

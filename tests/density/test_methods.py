@@ -73,7 +73,7 @@ def test_adahedge_and_shared_squint_need_one_decomposition():
 
 
 def test_auto_follows_the_platform_that_is_compiled_for(monkeypatch):
-    monkeypatch.setattr("matrix_online._linalg.tuning.default_platform", lambda: "cuda")
+    monkeypatch.setattr("matrix_online._backend.tuning.default_platform", lambda: "cuda")
     learner, losses = mo.Hedge(4), np.zeros((2048, 4, 4), np.float32)
     run = lambda **options: lambda x: mo.run(learner, x, state=state, **options)[1].loss  # noqa: E731
     state = learner.init()

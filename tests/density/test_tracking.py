@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
-from matrix_online._core.mixers import FixedShareMixer
+from matrix_online._rules.mixers import FixedShareMixer
 from tests.support import data, duel, reference
 from tests.support.checking import assert_density, close
 from tests.support.duel import DIM, ROUNDS

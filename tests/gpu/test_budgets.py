@@ -11,7 +11,7 @@ import pytest
 
 import matrix_online as mo
 from benchmarks.accelerator import agreement, crossovers
-from matrix_online._core import protocol
+from matrix_online._core.learner import read_losses
 from matrix_online._runner import given, solvers
 from matrix_online._runner.records import NO_RECORD
 from tests.support import h100
@@ -61,7 +61,7 @@ BUDGETS = {
 
 @pytest.fixture(autouse=True)
 def on_a_gpu(monkeypatch):
-    monkeypatch.setattr("matrix_online._linalg.tuning.default_platform", lambda: "cuda")
+    monkeypatch.setattr("matrix_online._backend.tuning.default_platform", lambda: "cuda")
 
 
 def hold(cost, budget):
@@ -71,7 +71,7 @@ def hold(cost, budget):
 
 def full_chunk(learner, solver="auto"):
     """The program that `mo.run` compiles for a long sequence, and its arguments."""
-    losses = protocol.read_losses(learner, "losses", agreement.stream_for(learner, ROUNDS))
+    losses = read_losses(learner, "losses", agreement.stream_for(learner, ROUNDS))
     feed = given.feed(learner, losses, None, solver, recording=False)
     size = feed.size(losses)
     window = feed.stage(jax.tree.map(lambda x: x[:size], losses))

@@ -1,16 +1,15 @@
 import pytest
 
-from matrix_online._linalg import native
-from matrix_online._linalg.native import loading
+from matrix_online._backend import kernel
 
 
-@pytest.fixture(scope="module", params=loading.instruction_sets())
+@pytest.fixture(scope="module", params=kernel.instruction_sets())
 def each_instruction_set(request):
-    with loading.use(request.param):
+    with kernel.use(request.param):
         yield
 
 
 @pytest.fixture
-def kernel():
-    if not native.available():
-        pytest.skip(native.describe())
+def needs_kernel():
+    if not kernel.available():
+        pytest.skip(kernel.describe())

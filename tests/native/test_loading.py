@@ -6,8 +6,7 @@ import shutil
 import pytest
 
 import matrix_online as mo
-from matrix_online._linalg import native
-from matrix_online._linalg.native import loading
+from matrix_online._backend import kernel
 from tests.support import data
 from tests.support.checking import close
 
@@ -18,24 +17,24 @@ from tests.support.checking import close
 )
 def test_with_a_compiler_the_install_has_a_kernel():
     """Otherwise a broken build would only make the other tests of this folder skip."""
-    assert native.describe() == f"native, {loading.instruction_sets()[0]}"
-    assert loading.instruction_sets()[-1] == "baseline"
+    assert kernel.describe() == f"native, {kernel.instruction_sets()[0]}"
+    assert kernel.instruction_sets()[-1] == "baseline"
 
 
 @pytest.fixture
 def reloaded():
     def forget():
-        for cached in (loading._installation_fault, loading.instruction_sets, loading._library):
+        for cached in (kernel._installation_fault, kernel.instruction_sets, kernel._library):
             cached.cache_clear()
 
-    with loading.use("baseline"):
+    with kernel.use("baseline"):
         forget()
         yield
         forget()
 
 
 def refuses_native(reason):
-    assert reason in native.describe()
+    assert reason in kernel.describe()
     with pytest.raises(ValueError, match=f'method="native" cannot be used.*{reason}'):
         mo.run(mo.Squint(2, method="native"), data.WORKED)
     with pytest.raises(ValueError, match=reason):
@@ -55,6 +54,8 @@ def test_a_damaged_library_is_reported(monkeypatch, tmp_path, reloaded):
 
 
 @pytest.mark.parametrize("version", [(0, 1), (1, 9), None])
-def test_a_kernel_that_jaxlib_cannot_take_is_not_registered(version, kernel, monkeypatch, reloaded):
-    monkeypatch.setattr(loading, "_jaxlib_ffi_version", lambda: version)
+def test_a_kernel_that_jaxlib_cannot_take_is_not_registered(
+    version, needs_kernel, monkeypatch, reloaded
+):
+    monkeypatch.setattr(kernel, "_jaxlib_ffi_version", lambda: version)
     refuses_native("of XLA's interface")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
-from matrix_online._core import containers
+from matrix_online._inputs import containers
 from matrix_online._runner import driver
 from tests.support import checking, data
 from tests.support.checking import close, same_results, same_trees
@@ -134,7 +134,7 @@ def test_the_progress_bar(capsys):
 
 def test_arrays_on_an_accelerator_are_cut_there(monkeypatch):
     expected = mo.run(LEARNER, LOSSES, solver="scan")
-    monkeypatch.setattr("matrix_online._linalg.tuning.default_platform", lambda: "cuda")
+    monkeypatch.setattr("matrix_online._backend.tuning.default_platform", lambda: "cuda")
     same_trees(mo.run(LEARNER, jnp.asarray(LOSSES), solver="scan"), expected)
 
 

@@ -1,0 +1,1 @@
+"""What depends on JAX's internals, or on the machine."""

@@ -1,0 +1,76 @@
+"""Frozen dataclasses that are pytrees, and whose checks run at construction only."""
+
+import dataclasses
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+
+STATIC = {"static": True}  # field metadata: a size or flag, so a new value compiles anew
+
+Tree = TypeVar("Tree")
+Method = TypeVar("Method", bound=Callable[..., Any])
+_BOUND = "_bound_method_"  # the prefix under which `stable_method` keeps a bound method
+
+
+class Pytree:
+    """Registers each subclass. JAX unflattens with placeholders, so that skips the constructor."""
+
+    def __init_subclass__(cls: Any) -> None:
+        def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            leaves, statics = _field_names(cls)
+            children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves]
+            return children, tuple(getattr(node, name) for name in statics)
+
+        def unflatten(static_values: tuple[Any, ...], children: Any) -> Any:
+            leaves, statics = _field_names(cls)
+            node = object.__new__(cls)
+            vars(node).update(zip(leaves + statics, (*children, *static_values), strict=True))
+            return node
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+    def __post_init__(self: Any) -> None:
+        """Runs the converter of each field that has one (see `fields`), and then `_check`."""
+        for field in dataclasses.fields(self):
+            if convert := field.metadata.get("convert"):
+                self._set(**{field.name: convert(field.name, getattr(self, field.name), self)})
+        self._check()
+
+    def _check(self) -> None:
+        """Raises if the fields, each valid alone, do not go together."""
+
+    def _set(self, **checked: Any) -> None:
+        """During construction: replaces arguments by their checked form."""
+        vars(self).update(checked)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle leaves out the methods that are bound to this instance."""
+        return {name: value for name, value in vars(self).items() if not name.startswith(_BOUND)}
+
+
+def stable_method(function: Method) -> Method:
+    """A method that is the same object each time it is read from one instance.
+
+    JAX's caches hold functions weakly. A plain bound method dies at once, so each
+    `lax.scan(learner.step, ...)` would compile anew.
+    """
+
+    class Descriptor:
+        def __get__(self, instance: Any, owner: type) -> Any:
+            if instance is None:
+                return function
+            # Under the method's own name, it would hide a subclass's override.
+            key = _BOUND + function.__qualname__
+            return vars(instance).setdefault(key, types.MethodType(function, instance))
+
+    return cast(Method, Descriptor())
+
+
+@functools.cache
+def _field_names(cls: Any) -> tuple[list[str], list[str]]:
+    fields = dataclasses.fields(cls)
+    statics = [field.name for field in fields if field.metadata.get("static")]
+    return [field.name for field in fields if field.name not in statics], statics

@@ -1,0 +1,95 @@
+"""What it takes for fast code to work under `grad`, `vmap` and `shard_map`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from matrix_online._backend.pytree import Tree
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def closes_over_tracer(function: Callable[..., Any], *args: Any) -> bool:
+    return is_traced(jax.make_jaxpr(function)(*args).consts)
+
+
+def differentiated_as(fast: Callable[..., Tree], plain: Callable[..., Tree]) -> Callable[..., Tree]:
+    """`fast`, replaced by the equal function `plain` wherever a derivative is taken."""
+    function = jax.custom_jvp(lambda *args: fast(*args))
+    function.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+    return function
+
+
+def with_derivative_of(accurate: Array, smooth: Array) -> Array:
+    """The value of `accurate` and the derivative of `smooth`: two forms of one quantity."""
+    return jax.lax.stop_gradient(accurate) + _zero_with_derivative(smooth)
+
+
+@jax.custom_jvp
+def _zero_with_derivative(x: Array) -> Array:
+    return jnp.zeros_like(x)
+
+
+_zero_with_derivative.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))
+
+
+def refusing_derivatives(message: str) -> Callable[[Any], Any]:
+    """The identity, with an error where a derivative through it would be silently wrong."""
+
+    def refuse(primals: Any, tangents: Any) -> NoReturn:
+        raise NotImplementedError(message)
+
+    identity = jax.custom_jvp(lambda x: x)
+    identity.defjvp(refuse)
+    return identity
+
+
+first_order_only = refusing_derivatives("matrix_online has first derivatives only.")
+no_derivative = refusing_derivatives("Eigenvectors have no derivative here; use the play.")
+
+
+def merging_vmap(function: Callable[[Array], Tree]) -> Callable[[Array], Tree]:
+    """For a function of a stack of independent items: `vmap` makes the stack longer."""
+    merged = jax.custom_batching.custom_vmap(function)
+
+    @merged.def_vmap
+    def rule(size: int, batched: Any, stacks: Array) -> tuple[Any, Any]:
+        results = merged(stacks.reshape(size * stacks.shape[1], *stacks.shape[2:]))
+        results = jax.tree.map(lambda x: x.reshape(*stacks.shape[:2], *x.shape[1:]), results)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return merged
+
+
+def counting_vmap(function: Callable[..., Tree], streams: int = 1) -> Callable[..., Tree]:
+    """`function(streams, *args)`, where `streams` is how many calls `vmap` makes at once."""
+    counted = jax.custom_batching.custom_vmap(lambda *args: function(streams, *args))
+
+    @counted.def_vmap
+    def rule(size: int, batched: Any, *args: Any) -> tuple[Any, Any]:
+        axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
+
+        def mapped(total: int, *args: Any) -> Tree:
+            return jax.vmap(functools.partial(function, total), axes)(*args)
+
+        results = counting_vmap(mapped, streams * size)(*args)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return counted
+
+
+def varying_like(tree: Tree, *sources: Any) -> Tree:
+    """`tree`, typed as varying over each mesh axis that a source varies over.
+
+    Inside `shard_map`, a loop refuses a constant carry that its body makes vary. `zeros_like`
+    keeps that type, and XLA removes the selection.
+    """
+    flags = [jnp.zeros_like(leaf, bool, shape=()) for leaf in jax.tree.leaves(sources)]
+    return optax.tree.where(functools.reduce(jnp.logical_or, flags), tree, tree)

@@ -1,0 +1,1 @@
+"""From what users bring to arrays. Nothing here knows a learner."""

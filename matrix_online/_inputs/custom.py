@@ -1,0 +1,82 @@
+"""Calling the functions of a user's own learner, and checking what they return.
+
+`own` is the user's part of the state: any pytree of arrays.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from matrix_online._backend.dtypes import real_dtype
+from matrix_online._backend.transforms import closes_over_tracer
+from matrix_online._inputs.arrays import ShapeError, as_floats, check_castable, check_shape, shaped
+
+InitFn = Callable[[np.dtype], tuple[Any, Any]]
+StepFn = Callable[[Any, Any], tuple[Any, Any]]
+BoundFn = Callable[[Any, Array], Any]
+
+
+def start(init_fn: InitFn, dim: int, dtype: np.dtype) -> tuple[Any, Array]:
+    """The first `own` and play."""
+    own, play = _read_result("init_fn", init_fn(dtype), dim, dtype)
+    # An explicit dtype, since a Python number is weakly typed and would compile twice.
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), own), play
+
+
+def step(step_fn: StepFn, own: Any, loss: Any, dim: int, dtype: np.dtype) -> tuple[Any, Array]:
+    """The next `own`, in the shapes and dtypes of the last, and the next play."""
+    new, play = _read_result("step_fn", step_fn(own, loss), dim, dtype)
+    before: Any = jax.tree.structure(own)
+    after = jax.tree.structure(new)
+    if before != after:
+        raise ShapeError(
+            f"step_fn must return an `own` of the structure that it was given: {before}. "
+            f"Got {after}."
+        )
+    return jax.tree.map_with_path(_like, own, new), play
+
+
+def bound(bound_fn: BoundFn | None, own: Any, comparator: Array, dtype: np.dtype) -> Array:
+    value = jnp.inf if bound_fn is None else bound_fn(own, comparator)
+    number = shaped("The value of bound_fn", value, (), real=True)
+    return jnp.asarray(number, real_dtype(dtype))
+
+
+def holds_tracer(
+    init_fn: InitFn, step_fn: StepFn, dim: int, loss_for: Callable[[Array], Any]
+) -> bool:
+    """`loss_for(play)` makes any loss of the right shape, in the dtype of the play."""
+
+    def first_round() -> Any:
+        own, play = _read_result("init_fn", init_fn(jnp.result_type(float)), dim, None)
+        return step_fn(jax.tree.map(jnp.asarray, own), loss_for(play))
+
+    return closes_over_tracer(first_round)
+
+
+def _read_result(function: str, result: Any, dim: int, dtype: np.dtype | None) -> tuple[Any, Array]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError(f"{function} must return the pair (own, W), got {type(result).__name__}.")
+    name = f"W in the pair (own, W) that {function} returns"
+    play = as_floats(shaped(name, result[1], (dim, dim)))
+    if dtype is not None:
+        check_castable(name, play, dtype)
+    return result[0], jnp.asarray(play, dtype)
+
+
+def _like(path: Any, old: Array, new: Any) -> Array:
+    name = f"own{jax.tree_util.keystr(path)}, as step_fn returns it,"
+    new = jnp.asarray(new)
+    check_shape(name, new, old.shape)
+    if new.dtype == old.dtype:
+        return new
+    if not np.can_cast(new.dtype, old.dtype, "same_kind"):
+        raise TypeError(
+            f"{name} is {new.dtype}, but init_fn made it {old.dtype}. "
+            "Make it in init_fn with the dtype that it will have."
+        )
+    return new.astype(old.dtype)
