@@ -1,0 +1,59 @@
+"""The optimisers whose states were saved in the middle of training, beside their parameters."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+import matrix_online as mo
+from tests.support import data
+from tests.support.zoo import CASES, DIM
+
+
+def _with_rate(rate):
+    return mo.as_optax(mo.Hedge(DIM, learning_rate=rate))
+
+
+def _beside_adam(density):
+    both = optax.partition({"w": density, "bias": optax.adam(0.02)}, {"w": "w", "bias": "bias"})
+    return optax.chain(optax.clip_by_global_norm(1.0), both)
+
+
+LEARNERS = {
+    "AdaHedge": mo.AdaHedge(DIM),
+    "Hedge": mo.Hedge(DIM),
+    "Hedge-injected": mo.Hedge(DIM, learning_rate=0.5),
+    "SharedSquint": mo.SharedSquint(DIM),
+    "Optimistic": mo.Optimistic(DIM),
+    "Tracking": mo.Tracking(DIM, size=3),
+    "Custom": CASES["Custom"].learner,
+}
+OPTIMISERS = {name: mo.as_optax(learner) for name, learner in LEARNERS.items()} | {
+    "AdaHedge": _beside_adam(mo.as_optax(LEARNERS["AdaHedge"], average=True)),
+    "Hedge-injected": optax.inject_hyperparams(_with_rate)(0.5),
+}
+
+
+def params(name, start=None):
+    w = jnp.eye(DIM) / DIM if start is None else jnp.asarray(start, jnp.float32)
+    return {"w": w, "bias": jnp.zeros(())} if name == "AdaHedge" else {"w": w}
+
+
+def gradients(seed):
+    return data.hermitian((6, DIM, DIM), seed).astype(np.float32)
+
+
+def go_on(name, params, state, grads):
+    """The next parameters and state, and all that a user sees of them."""
+
+    def step(carry, grad):
+        params, state = carry
+        grads = jax.tree.map(lambda leaf: grad if leaf.ndim else grad[0, 0], params)
+        updates, state = OPTIMISERS[name].update(grads, state, params)
+        return (optax.apply_updates(params, updates), state), None
+
+    params, state = jax.lax.scan(step, (params, state), grads)[0]
+    seen = params | mo.optax_report(state, LEARNERS[name])["w"]._asdict()
+    if name == "AdaHedge":
+        seen["mean"] = mo.eval_params(state, params)["w"]
+    return params, state, seen
