@@ -25,7 +25,7 @@ MAY_IMPORT = {
     "experimental": BASE | {"density"},
     "_optax": BASE | {"density"},
     "_minimize": BASE | {"density"},
-    "_saving.py": BASE,
+    "_saving": BASE,
     "sklearn.py": BASE | {"pca", "scipy", "sklearn"},
     "_cli": BASE | {"density", "_runner", "__version__"},
 }
@@ -55,7 +55,7 @@ def test_imports_point_one_way(part):
     assert used - sys.stdlib_module_names - {"jax", "numpy", part} <= MAY_IMPORT[part]
 
 
-@pytest.mark.parametrize("part", ["_runner", "_cli", "_optax", "_saving.py", "_minimize"])
+@pytest.mark.parametrize("part", ["_runner", "_cli", "_optax", "_saving", "_minimize"])
 def test_the_upper_layers_call_no_hook_of_a_learner(part):
     """They go through `_core/learner.py`."""
     kinds = {kind for case in CASES.values() for kind in type(case.learner).__mro__}

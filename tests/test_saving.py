@@ -1,16 +1,19 @@
 """`save` and `load`."""
 
-import dataclasses
+import os
 import signal
 import subprocess
 import sys
 
+import flax.serialization
 import jax
 import jax.numpy as jnp
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 import matrix_online as mo
+from matrix_online._saving import migrations
 from tests.support import data
 from tests.support.checking import same_trees
 from tests.support.zoo import CASES
@@ -97,6 +100,15 @@ def test_method_functions_and_rounding_may_differ(path):
     same_trees(mo.load(path, same), filled(saved))
 
 
+@pytest.mark.parametrize("other", [{}, {"learning_rate": 1}])
+def test_a_schedule_on_one_side_only_is_refused(other, path):
+    scheduled, plain = mo.Hedge(2, schedule=jnp.exp), mo.Hedge(2, **other)
+    for saved, given in [(scheduled, plain), (plain, scheduled)]:
+        mo.save(path, saved, filled(saved))
+        with pytest.raises(ValueError, match=r"schedule is .*a function"):
+            mo.load(path, given)
+
+
 def test_a_file_from_before_an_argument_was_added(path):
     mo.save(path, SQUINT, filled(SQUINT))
     rewrite(path, drop=("learner.discount", "learner.grid", "learner.prior"))
@@ -128,15 +140,73 @@ def test_a_custom_learner_may_keep_any_pytree(path):
         mo.load(path, custom(own | {"key": 1.0}))
 
 
-def test_the_arguments_of_a_subclass_are_compared(path):
-    @dataclasses.dataclass(frozen=True, eq=False)
-    class Tagged(mo.Hedge):
-        tags: dict = dataclasses.field(default_factory=dict)
+@pytest.mark.parametrize("route", ["file", "flax", "orbax"])
+def test_a_complex_stack_comes_back_by_every_route(route, path):
+    own = {"a.b": [jnp.ones(3, jnp.bfloat16), None, (True, ())], "c": {}}
+    own |= {} if route == "flax" else {"key": jax.random.key(7)}  # flax cannot write a key
+    for learner in (mo.AdaHedge(2, prior=np.diag([0.6, 0.4])), custom(own)):
+        stack = jax.vmap(lambda _, learner=learner: learner.init("complex64"))(np.arange(2))
+        stack = stack._replace(play=data.hermitian((2, 2, 2), 0, True).astype("complex64"))
+        loaded = mo.load(stored_by(route, path, learner, stack), learner)
+        assert jax.tree.all(jax.tree.map(lambda a, b: (a == b).all(), loaded, stack))
+        assert jax.eval_shape(lambda x: x, loaded) == jax.eval_shape(lambda x: x, stack)
 
-    mo.save(path, Tagged(2, {"fold": 1}), filled(mo.Hedge(2)))
-    assert mo.load(path, Tagged(2, {"fold": 1})).play.shape == (2, 2)
-    with pytest.raises(ValueError, match=r"tags\['fold'\] is 1 there, and not given here"):
-        mo.load(path, Tagged(2))
+
+def stored_by(route, path, learner, state):
+    """What `load` is given."""
+    if route == "file":
+        mo.save(path, learner, state)
+        return path
+    if route == "flax":
+        return flax.serialization.msgpack_restore(flax.serialization.to_bytes(state))
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(path, state, force=True)
+        checkpointer.wait_until_finished()
+        return checkpointer.restore(path)
+
+
+@pytest.mark.parametrize("name", ["Squint", "IProd"])
+def test_a_sweep_is_saved_with_its_stack_of_learners(name, path):
+    def sweep(*values):
+        return jax.tree.map(lambda *x: np.array(x), *map(CASES[name].build, values))
+
+    stack = jax.tree.map(lambda x: np.array([x, 2 * x]), filled(CASES[name].learner))
+    mo.save(path, sweep(0.5, 0.25), stack)
+    same_trees(mo.load(path, sweep(0.5, 0.25)), stack)
+    with pytest.raises(ValueError, match=r"there, and .* here"):
+        mo.load(path, sweep(0.25, 0.5))
+
+
+def test_a_dictionary_that_does_not_fit_is_named():
+    checkpoint = flax.serialization.to_state_dict(filled(SQUINT))
+    with pytest.raises(ValueError, match=r"keys \['state', 'step'\].*pass the part"):
+        mo.load({"state": checkpoint, "step": 1}, SQUINT)
+    with pytest.raises(ValueError, match=r"play is float32 of shape \(2, 2\) there"):
+        mo.load(checkpoint, mo.Squint(3))
+    with pytest.raises(ValueError, match="The dictionary does not fit this learner: only"):
+        mo.load(checkpoint, mo.AdaHedge(2))
+
+
+@pytest.mark.parametrize("route", ["file", "flax"])
+def test_one_table_of_migrations_serves_every_route(route, path, monkeypatch):
+    """Suppose that `rejected` was once called `dropped`."""
+
+    def rename(stored, learner):
+        arrays = dict(stored.arrays)
+        assert arrays[".rounds"].shape == ()
+        arrays[".rejected"] = arrays.pop(".dropped")
+        return stored._replace(arrays=arrays)
+
+    row = migrations.Migration("Squint", 0, lambda arrays, _: ".dropped" in arrays, rename)
+    monkeypatch.setattr(migrations, "MIGRATIONS", (row,))
+    stack = jax.tree.map(lambda x: np.array([x, 2 * x]), filled(SQUINT))
+    source = stored_by(route, path, SQUINT, stack)
+    same_trees(mo.load(source, SQUINT), stack)
+    if route == "file":
+        rewrite(path, drop="state.rejected", format=0, **{"state.dropped": stack.rejected})
+    else:
+        source["dropped"] = source.pop("rejected")
+    same_trees(mo.load(source, SQUINT), stack)
 
 
 def flip_a_bit(path):
@@ -154,9 +224,9 @@ def flip_a_bit(path):
         (lambda path: rewrite(path, extra=np.array([{}])), "of another kind"),  # a pickle
         (lambda path: np.savez(path, losses=np.ones(3)), "names no format"),
         (lambda path: np.savez(path, format=1), "holds no learner's state"),
-        (lambda path: rewrite(path, format=2), "Upgrade"),
+        (lambda path: rewrite(path, format=migrations.FORMAT + 1), "Upgrade"),
         (lambda path: rewrite(path, **{"learner.novelty": 1}), "novelty is an argument there"),
-        (lambda path: rewrite(path, drop="state.rounds"), "only the learner has state.rounds"),
+        (lambda path: rewrite(path, drop="state.rej"), "only the learner has state.rejected"),
     ],
 )
 def test_a_cut_or_foreign_file_is_named(spoil, message, path):
@@ -180,6 +250,30 @@ def test_what_cannot_be_saved_leaves_no_file(path):
     with pytest.raises(IsADirectoryError):
         mo.save(path, SQUINT, state)
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_pipe_and_a_read_only_file_are_refused_and_kept(path):
+    os.mkfifo(pipe := path.with_name("pipe"))
+    with pytest.raises(OSError, match="pipe is a pipe"):
+        mo.save(pipe, SQUINT, filled(SQUINT))
+    with pytest.raises(OSError, match="pipe is a pipe"):
+        mo.load(pipe, SQUINT)
+    path.touch(0o444)
+    with pytest.raises(PermissionError, match=r"state\.npz is read-only"):
+        mo.save(path, SQUINT, filled(SQUINT))
+    assert pipe.is_fifo()
+    assert path.read_bytes() == b""
+
+
+def test_a_failed_write_names_the_file_and_keeps_the_old_one(path, monkeypatch):
+    def disk_is_full(_):
+        raise OSError(28, "No space left on device")
+
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", disk_is_full)
+    with pytest.raises(OSError, match=r"No space.*state\.npz"):
+        mo.save(path, SQUINT, filled(SQUINT))
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
 
 
 def test_a_link_and_the_permissions_stay(path):
