@@ -1,70 +1,85 @@
 # Every target makes what it needs in $(VENV). `make test PYTHON=python3.13` picks the interpreter.
-# CONTRIBUTING.md says what each check is for.
+# ARGS goes to pytest, as in `make test ARGS="-k Hedge"`. CONTRIBUTING.md says what each check is for.
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint docs notebooks benchmarks accelerator
-.PHONY: test-slow test-notebooks test-package test-sanitized test-gpu-compile
-.PHONY: test-core test-newest test-oldest
+# uv builds the kernel once, and keeps it here for all the environments until kernel/ changes.
+export UV_CACHE_DIR ?= $(abspath $(VENV))/uv-cache
+UV = $(BIN)/uv -q
 
-demo: $(VENV)/.examples
+# $(call install,ENVIRONMENT,EXTRA) does nothing if that environment is up to date.
+# The project goes in by a pipe, because uv always rebuilds one that is named as an argument.
+install = echo "-e .[$(2)]" | $(UV) pip install --python $(1)/bin/python -r -
+
+# The promises, and the code that leans most on JAX's internals.
+CORE_TESTS = matrix_online tests/promises tests/runner tests/native tests/test_accelerator_script.py
+
+.PHONY: demo test lint docs notebooks benchmarks accelerator examples-env dev-env
+.PHONY: test-slow test-notebooks test-package test-sanitized test-gpu-compile test-newest test-oldest
+
+demo: examples-env
 	$(BIN)/python -m matrix_online --dataset digits
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 $(ARGS)
 
-lint: $(VENV)/.dev
+lint: dev-env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run -Werror kernel/*.h kernel/*.cc
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
-docs: $(VENV)/.dev
+docs: dev-env
 	$(BIN)/mkdocs build --strict
 
-notebooks: $(VENV)/.dev
+notebooks: dev-env
 	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
 
-benchmarks: $(VENV)/.examples
+benchmarks: examples-env
 	$(BIN)/python -m benchmarks
 
 # It installs nothing, so it needs no network: it uses the JAX that already sees the device.
 accelerator:
 	$(PYTHON) -m benchmarks.accelerator
 
-test-slow: $(VENV)/.dev
-	$(BIN)/pytest -n 2 -m slow
+test-slow: dev-env
+	$(BIN)/pytest -n 2 -m slow $(ARGS)
 
-test-notebooks: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist=load -m notebooks
+test-notebooks: dev-env
+	$(BIN)/pytest -n 2 -m notebooks tests/test_docs.py $(ARGS)
 
-test-package: $(VENV)/.dev
-	$(BIN)/pytest -m installs
+test-package: dev-env
+	$(BIN)/pytest -m installs tests/test_package.py $(ARGS)
 
-test-sanitized: $(VENV)/.dev
-	$(BIN)/pytest -m sanitized
+test-sanitized: dev-env
+	$(BIN)/pytest -m sanitized tests/native $(ARGS)
 
 # The checks below need other versions of JAX, so each has an environment of its own.
 
-test-gpu-compile: $(VENV)/gpu/.gpu-compile
+test-gpu-compile: $(BIN)/uv
+	$(UV) venv --allow-existing --python $(BIN)/python $(VENV)/gpu
+	$(call install,$(VENV)/gpu,gpu-compile)
 	JAX_PLATFORMS=cpu JAX_ENABLE_COMPILATION_CACHE=false \
-		$(VENV)/gpu/bin/pytest -n 2 --dist=load -m gpu_compile tests/gpu
+		$(VENV)/gpu/bin/pytest -n 2 -m gpu_compile tests/gpu $(ARGS)
 
-test-newest:
-	$(MAKE) test-core PYTHON="$$(.ci/newest-python)" VENV=$(VENV)/newest
+test-newest: $(BIN)/uv
+	$(UV) venv --allow-existing --python "$$(.ci/newest-python)" $(VENV)/newest
+	$(call install,$(VENV)/newest,test)
+	$(VENV)/newest/bin/python -m matrix_online --version
+	$(VENV)/newest/bin/pytest -n 2 $(CORE_TESTS) $(ARGS)
 
-test-core: $(VENV)/.dev
-	$(BIN)/python -m matrix_online --version
-	$(BIN)/pytest -n 2 -m 'core and not slow and not sanitized'
+test-oldest: $(BIN)/uv
+	$(UV) venv --allow-existing --python $(BIN)/python $(VENV)/oldest
+	$(UV) pip compile --python $(BIN)/python --resolution lowest-direct --no-deps pyproject.toml \
+		> $(VENV)/oldest/lower-bounds.txt
+	$(call install,$(VENV)/oldest,test) -c $(VENV)/oldest/lower-bounds.txt
+	$(VENV)/oldest/bin/pytest -n 2 $(ARGS)
 
-test-oldest:
-	$(PYTHON) -m venv $(VENV)/oldest
-	$(VENV)/oldest/bin/pip install -q -e ".[dev]" $$(sed -n '/^dependencies/,/^]/s/.*"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
-	$(VENV)/oldest/bin/pytest -n 2
+examples-env dev-env: $(BIN)/uv
+	$(call install,$(VENV),$(@:-env=))
 
-# A stamp file is named after the extra that it installs. Installing builds the kernel.
-$(VENV)/.examples $(VENV)/.dev $(VENV)/gpu/.gpu-compile: pyproject.toml $(wildcard kernel/*)
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q -e ".[$(@F:.%=%)]"
-	touch $@
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q "uv~=0.13.15"

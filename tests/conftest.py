@@ -1,12 +1,13 @@
 import gc
 import os
-import tempfile
+import sys
 
 # Two workers share two cores, and spinning BLAS threads would slow each several times over.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-# Many tests need the same compiled program. The workers and their subprocesses inherit this folder.
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", (PROGRAMS := tempfile.TemporaryDirectory()).name)
+# Compiled programs are kept in the environment's folder, for all workers, subprocesses and runs.
+# None goes stale: its key is the whole program, which calls the kernel by name and holds no copy.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(sys.prefix, "jax-cache"))
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 import jax
@@ -15,32 +16,21 @@ import pytest
 jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
 
 
-# What `make test-newest` runs: the promises, and the code that leans most on JAX's internals.
-CORE = (
-    "matrix_online/",
-    "tests/promises/",
-    "tests/runner/",
-    "tests/native/",
-    "tests/test_accelerator",
-)
-
-
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """The tests of one file share compiled programs, so they go to one worker."""
+    """Puts the tests of one file, or of one `xdist_group`, in a row, as they share programs.
+
+    Each worker starts on half of the list. One that runs out takes over half of what is left.
+    """
+    groups = {}
     for item in items:
-        if item.nodeid.startswith(CORE):
-            item.add_marker(pytest.mark.core)
-        if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+        marker = item.get_closest_marker("xdist_group")
+        groups.setdefault(marker.args[0] if marker else item.path, []).append(item)
+    items[:] = [item for group in groups.values() for item in group]
 
 
 def pytest_collection_finish():
     gc.freeze()  # tracing sets off many collections, which need not visit the imported modules
-
-
-def pytest_unconfigure():
-    PROGRAMS.cleanup()
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""The package installs, and runs outside the checkout on its runtime dependencies alone."""
+"""The package installs with pip, and runs outside the checkout on its own dependencies alone."""
 
 import json
 import os
@@ -8,49 +8,53 @@ import zipfile
 
 import pytest
 
-pytestmark = pytest.mark.installs
+pytestmark = [pytest.mark.installs, pytest.mark.timeout(1800)]
 
 ASK_FOR_NATIVE = (
     "import matrix_online as mo; mo.run(mo.Squint(2, method='native'), [[[1, 0], [0, 0]]])"
 )
 
 
-@pytest.mark.parametrize("source", ["wheel", "git", "no compiler"])
-def test_a_clean_install(source, tmp_path, request):
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """Runs the Python of one new environment, in a folder of its own, and returns the output."""
+    folder = tmp_path_factory.mktemp("install")
+    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
 
-    def run(*command):
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    def run(*arguments, fails=False, **variables):
+        environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | variables
+        command = [folder / "venv" / "bin" / "python", *arguments]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        assert bool(done.returncode) == fails, done.stdout + done.stderr
+        return done.stderr if fails else done.stdout
 
-    root, python = request.config.rootpath, tmp_path / "venv" / "bin" / "python"
-    run(sys.executable, "-m", "venv", "venv")
-    target = f"git+{root.as_uri()}"
-    if source == "no compiler":
-        target, environment["CXX"] = root, str(tmp_path / "missing")
-    if source == "wheel":
-        environment["SKBUILD_CMAKE_DEFINE"] = "KERNEL_STRICT=ON"
-        run(python, "-m", "pip", "wheel", "--no-deps", "-q", root)
-        (target,) = tmp_path.glob("*.whl")
-        names = zipfile.ZipFile(target).namelist()
-        assert "matrix_online/py.typed" in names
-        assert all(name.startswith("matrix_online") for name in names)
-    run(python, "-m", "pip", "install", "-q", "--no-compile", target)
-    assert "scikit-learn" not in run(python, "-m", "pip", "list")
-    learners = json.loads(run(python, "-m", "matrix_online", "--json"))["learners"]
+    return run
+
+
+def install_and_play(python, target, **variables):
+    python("-m", "pip", "uninstall", "--yes", "matrix-online")
+    python("-m", "pip", "install", "--no-compile", target, **variables)
+    assert "scikit-learn" not in python("-m", "pip", "list")
+    learners = json.loads(python("-m", "matrix_online", "--json"))["learners"]
     assert len(learners) >= 5
     assert all(0 < score["regret"] <= score["bound"] for score in learners.values())
 
-    version = run(python, "-m", "matrix_online", "--version")
-    asked = subprocess.run(
-        [python, "-c", ASK_FOR_NATIVE],
-        cwd=tmp_path,
-        env=environment,
-        capture_output=True,
-        text=True,
-    )
-    if source == "no compiler":
-        assert "JAX only" in version
-        assert "Install a C++17 compiler" in asked.stderr
-    else:
-        assert "native" in version
-        assert asked.returncode == 0, asked.stderr
+
+def test_a_wheel_that_is_built_from_a_git_url(python, tmp_path, request):
+    """pip installs a git URL by way of such a wheel, so one build of the kernel tests both."""
+    url, strict = f"git+{request.config.rootpath.as_uri()}", "KERNEL_STRICT=ON"
+    python("-m", "pip", "wheel", "--no-deps", "-w", tmp_path, url, SKBUILD_CMAKE_DEFINE=strict)
+    (wheel,) = tmp_path.glob("*.whl")
+    names = zipfile.ZipFile(wheel).namelist()
+    assert "matrix_online/py.typed" in names
+    assert all(name.startswith("matrix_online") for name in names)
+
+    install_and_play(python, wheel)
+    assert "native" in python("-m", "matrix_online", "--version")
+    python("-c", ASK_FOR_NATIVE)
+
+
+def test_the_checkout_with_no_compiler(python, tmp_path, request):
+    install_and_play(python, request.config.rootpath, CXX=str(tmp_path / "missing"))
+    assert "JAX only" in python("-m", "matrix_online", "--version")
+    assert "Install a C++17 compiler" in python("-c", ASK_FOR_NATIVE, fails=True)
