@@ -16,7 +16,7 @@ _BLOCK = re.compile(r"(<!-- results (\w+) ?(\w*) -->\n).*?(<!-- end -->)", re.DO
 
 
 def pages() -> list[Path]:
-    return [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("benchmarks/*.md")]
+    return [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("benchmarks/*.md")]
 
 
 def with_results(text: str) -> str:

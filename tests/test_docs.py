@@ -11,7 +11,6 @@ from tests.support.checking import import_nnx
 
 NOTEBOOKS = sorted((report.ROOT / "notebooks").glob("*.ipynb"))
 EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
-every_page = pytest.mark.parametrize("page", report.pages(), ids=lambda path: path.name)
 every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -19,10 +18,13 @@ def read(path):
     return path.read_text(encoding="utf-8")
 
 
+def each(pages):
+    names = [page.relative_to(report.ROOT).as_posix() for page in pages]
+    return pytest.mark.parametrize("page", pages, ids=names)
+
+
 @pytest.mark.lenient
-@pytest.mark.parametrize(
-    "page", [page for page in report.pages() if EXAMPLE.search(read(page))], ids=lambda p: p.name
-)
+@each([page for page in report.pages() if EXAMPLE.search(read(page))])
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
@@ -35,16 +37,16 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
         assert not output or printed == output
 
 
-@every_page
+@each(sorted({*report.pages(), *report.ROOT.glob("*.md"), *report.ROOT.glob("[a-z]*/README.md")}))
 def test_the_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", read(page)):
         assert (page.parent / target).exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", read(page.parent / target), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-@every_page
+@each(report.pages())
 def test_the_tables_are_the_saved_results(page):
     assert read(page) == report.with_results(read(page)), "run python -m benchmarks --report"
 
