@@ -27,7 +27,7 @@ test: lint
 lint: dev-env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run -Werror kernel/*.h kernel/*.cc
+	$(BIN)/clang-format --dry-run -Werror $$(find kernel -name '*.h' -o -name '*.cc')
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
