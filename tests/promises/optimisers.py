@@ -1,12 +1,12 @@
-"""The optimisers whose states were saved in the middle of training, beside their parameters."""
+"""The optimisers whose states were saved in the middle of training, beside their parameters.
+
+Each began at a density matrix other than I/d.
+"""
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 import optax
 
 import matrix_online as mo
-from tests.support import data
 from tests.support.zoo import CASES, DIM
 
 
@@ -32,15 +32,6 @@ OPTIMISERS = {name: mo.as_optax(learner) for name, learner in LEARNERS.items()} 
     "AdaHedge": _beside_adam(mo.as_optax(LEARNERS["AdaHedge"], average=True)),
     "Hedge-injected": optax.inject_hyperparams(_with_rate)(0.5),
 }
-
-
-def params(name, start=None):
-    w = jnp.eye(DIM) / DIM if start is None else jnp.asarray(start, jnp.float32)
-    return {"w": w, "bias": jnp.zeros(())} if name == "AdaHedge" else {"w": w}
-
-
-def gradients(seed):
-    return data.hermitian((6, DIM, DIM), seed).astype(np.float32)
 
 
 def go_on(name, params, state, grads):

@@ -1,30 +1,25 @@
-"""Adds new names and new learners to the promises. It never changes what is there."""
+"""Stores a state of each learner whose layout has no stored file yet. It changes no file."""
 
 import flax.serialization
 import numpy as np
 
 import matrix_online as mo
+from matrix_online._saving.migrations import FORMAT
 from tests.promises import saved
-from tests.promises.surface import LISTINGS
 from tests.support.zoo import CASES
 
 if __name__ == "__main__":
-    for listing, surface in LISTINGS.items():
-        listing.touch()
-        lines = surface() | set(listing.read_text().splitlines())
-        listing.write_text("\n".join(sorted(lines)) + "\n")
-    saved.FOLDER.mkdir(exist_ok=True)
-    for name in saved.NAMES:
-        path = saved.FOLDER / f"{name}.msgpack"
-        if not path.exists():
-            past, future = saved.stream(name, 0), saved.stream(name, 1)
-            past[2] = np.nan
-            state, _ = saved.go_on(name, saved.blank(name), past)
-            contents = {
-                "state": state,
-                "losses": future,
-                "expected": saved.go_on(name, state, future)[1],
-            }
-            path.write_bytes(flax.serialization.to_bytes(contents))
-        if name in CASES and not path.with_suffix(".npz").exists():
-            mo.save(path.with_suffix(".npz"), CASES[name].learner, saved.recorded(name)[1])
+    for name in CASES:
+        if saved.has_todays_layout(name):
+            continue
+        path = saved.ROOT / f"format-{FORMAT}" / f"{name}.npz"
+        if path.exists():
+            raise SystemExit(f"The layout of {name} has changed: raise FORMAT, with a migration.")
+        path.parent.mkdir(exist_ok=True)
+        past, future = saved.stream(path, 0), saved.stream(path, 1)
+        past[2] = np.nan
+        state, _ = saved.go_on(path, CASES[name].learner.init(), past)
+        expected = saved.go_on(path, state, future)[1]
+        contents = {"state": state, "losses": future, "expected": expected}
+        path.with_suffix(".msgpack").write_bytes(flax.serialization.to_bytes(contents))
+        mo.save(path, CASES[name].learner, state)

@@ -1,51 +1,57 @@
-"""The saved states: who made each, and what it must do when it goes on."""
+"""The stored states of learners: where they lie, and what a user sees when one goes on.
+
+Each has a file of `mo.save`, and one of flax with the same state, six more losses, and what the
+release that wrote them gave for those.
+"""
 
 from pathlib import Path
 
 import flax.serialization
+import jax
 import numpy as np
 
 import matrix_online as mo
 from tests.support.zoo import CASES, DIM
 
-FOLDER = Path(__file__).with_name("format-1")
-_OPTIMISERS = {
-    "as_optax": mo.as_optax(mo.Squint(DIM, grid=mo.Grid([0.5, 0.1]))),
-    "as_optax-average": mo.as_optax(mo.AdaHedge(DIM), average=True),
-}
-NAMES = [*CASES, *_OPTIMISERS]
-_PARAMS = {"w": np.diag(np.float32([0.5, 0.3, 0.2]))}
+ROOT = Path(__file__).parent
+FILES = [path for name in CASES for path in sorted(ROOT.glob(f"format-*/{name}.npz"))]
+
+# The zoo follows today's defaults. These were stored under others.
+_OLD_DEFAULTS = {"format-1/StreamingPCA": mo.StreamingPCA(DIM, rank=1, forget=False)}
 
 
-def blank(name):
-    return _OPTIMISERS[name].init(_PARAMS) if name in _OPTIMISERS else CASES[name].learner.init()
+def label(path):
+    return f"{path.parent.name}/{path.stem}"
 
 
-def recorded(name):
-    """What the flax file of this name holds, and its state restored."""
-    contents = flax.serialization.msgpack_restore((FOLDER / f"{name}.msgpack").read_bytes())
-    return contents, flax.serialization.from_state_dict(blank(name), contents["state"])
+def learner_of(path):
+    return _OLD_DEFAULTS.get(label(path), CASES[path.stem].learner)
 
 
-def stream(name, seed):
+def recorded(path):
+    """What flax wrote beside this file, as it restores it with no target."""
+    return flax.serialization.msgpack_restore(path.with_suffix(".msgpack").read_bytes())
+
+
+def has_todays_layout(name):
+    """Whether some stored state of this learner has just the fields that a new one has."""
+    blank = flax.serialization.to_state_dict(jax.eval_shape(CASES[name].learner.init))
+    stored = [recorded(path)["state"] for path in FILES if path.stem == name]
+    return jax.tree.structure(blank) in map(jax.tree.structure, stored)
+
+
+def stream(path, seed):
     """Six rounds as one array; for rotations, of pairs with time first."""
-    losses = CASES.get(name, CASES["Squint"]).stream(6, seed)
+    losses = CASES[path.stem].stream(6, seed)
     return np.stack(losses, axis=1) if isinstance(losses, tuple) else losses
 
 
-def go_on(name, state, losses):
+def go_on(path, state, losses):
     """The next state, and all that a user sees of it."""
-    if name in _OPTIMISERS:
-        for grad in losses:
-            updates, state = _OPTIMISERS[name].update({"w": grad}, state, _PARAMS)
-        seen = {"update": updates["w"], "rejected": state.rejected}
-        if name.endswith("average"):
-            seen["mean"] = mo.eval_params(state, _PARAMS)["w"]
-        return state, seen
-    learner = CASES[name].learner
+    learner = learner_of(path)
     state, history = mo.run(learner, losses, state=state, on_invalid="skip")
     seen = {"play": state.play, "rounds": state.rounds, "rejected": state.rejected}
-    if CASES[name].has_regret:
+    if CASES[path.stem].has_regret:
         seen["regret"] = learner.regret(state)
     else:
         seen["excess_bound"] = learner.excess_bound(state)
