@@ -19,11 +19,10 @@ from matrix_online.density._functions import (
     relative_entropy,
 )
 from matrix_online.density._hedge import Hedge
-from matrix_online.density._iprod import IProd
 from matrix_online.density._losses import LowRank
 from matrix_online.density._optimistic import Optimistic
 from matrix_online.density._shared_squint import SharedSquint
-from matrix_online.density._squint import Squint
+from matrix_online.density._squint import IProd, Squint
 from matrix_online.density._tracking import Tracking
 from matrix_online.pca._sketched import SketchedPCA
 from matrix_online.pca._streaming import StreamingPCA

@@ -16,10 +16,9 @@ from matrix_online._cli.sources import UsageError
 from matrix_online.density._adahedge import AdaHedge
 from matrix_online.density._base import DensityLearner
 from matrix_online.density._hedge import Hedge
-from matrix_online.density._iprod import IProd
 from matrix_online.density._optimistic import Optimistic
 from matrix_online.density._shared_squint import SharedSquint
-from matrix_online.density._squint import Squint
+from matrix_online.density._squint import IProd, Squint
 from matrix_online.density._tracking import Tracking
 
 _DEFAULT_KINDS = (Squint, IProd, SharedSquint, Hedge, AdaHedge)

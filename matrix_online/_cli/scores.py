@@ -9,7 +9,7 @@ import numpy as np
 
 from matrix_online._cli.sources import Source, UsageError
 from matrix_online._core.faults import CAUSES, Fault
-from matrix_online._core.learner import native_offer
+from matrix_online._core.learner import chosen_kernel
 from matrix_online._runner.results import InvalidLossError
 from matrix_online._runner.run import run
 from matrix_online._runner.solvers import best_solver
@@ -55,7 +55,7 @@ def score(
     speed = len(source.data) / (time.perf_counter() - start)
     total = float(np.nansum(np.asarray(history.loss), dtype=np.float64))
     regret, bound = map(float, _regret_and_bound(learner, state))
-    native = options["solver"] == "scan" and native_offer(learner, dtype) is not None
+    native = options["solver"] == "scan" and chosen_kernel(learner, dtype) is not None
     on_cpu = all(device.platform == "cpu" for device in state.play.devices())
     result = Score(total, regret, bound, speed, int(state.rejected), native and on_cpu)
     if not with_curve:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -24,26 +25,42 @@ Interval: TypeAlias = tuple[Scalar, Scalar]
 Converter = Callable[[str, Any, Any], Any]
 REQUIRED: Any = dataclasses.MISSING
 
-
-def converted(convert: Converter, default: Any = REQUIRED, *, static: bool = False) -> Any:
-    """A field of any other kind."""
-    return dataclasses.field(default=default, metadata={"convert": convert, "static": static})
+MOST_DIM = 2**14  # one matrix then takes 1 GiB in float32, and a round many minutes
 
 
-def _checked(check: Callable[[str, Any], Any], default: Any, *, static: bool = False) -> Any:
+def converted(
+    convert: Converter,
+    default: Any = REQUIRED,
+    *,
+    static: bool = False,
+    fits: Callable[[Any], Any] | None = None,
+) -> Any:
+    """A field of any other kind. `fits` repeats the check on the device, for a traced value."""
+    metadata = {"convert": convert, "static": static, "fits": fits}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def all_fit(learner: Any) -> Array:
+    """Whether each argument is valid. The constructor could not check those that were traced."""
+    tests = [
+        field.metadata["fits"](value)
+        for field in dataclasses.fields(learner)
+        if field.metadata.get("fits") and (value := vars(learner)[field.name]) is not None
+    ]
+    return jnp.array(tests, bool).all()
+
+
+def _checked(check: Callable[[str, Any], Any], default: Any, **options: Any) -> Any:
     """A default of None makes the argument optional."""
 
     def convert(name: str, value: Any, _: Any) -> Any:
         return None if value is None and default is None else check(name, value)
 
-    return converted(convert, default, static=static)
+    return converted(convert, default, **options)
 
 
-def dim() -> Any:
-    def convert(name: str, value: Any, learner: Any) -> int:
-        return arguments.dimension(name, value, learner._most_dim)
-
-    return converted(convert, static=True)
+def dim(most: int = MOST_DIM) -> Any:
+    return _checked(lambda name, x: arguments.dimension(name, x, most), REQUIRED, static=True)
 
 
 def integer(default: Any = REQUIRED, *, low: int, high: float = math.inf) -> Any:
@@ -75,24 +92,30 @@ def function(of: str, default: Any = REQUIRED) -> Any:
 
 def fraction(default: float | None) -> Any:
     """A number in (0, 1]."""
-    return _checked(arguments.fraction, default)
+    return _checked(arguments.fraction, default, fits=lambda x: (x > 0) & (x <= 1))
+
+
+def is_positive(x: Any) -> Any:
+    return (x > 0) & (x < math.inf)
 
 
 def positive(default: Any = REQUIRED) -> Any:
-    return _checked(arguments.positive, default)
+    return _checked(arguments.positive, default, fits=is_positive)
 
 
 def horizon() -> Any:
-    return _checked(lambda _, value: arguments.horizon(value), None)
+    return _checked(
+        lambda _, value: arguments.horizon(value), None, fits=lambda x: is_positive(x) & (x >= 1)
+    )
 
 
 def prior() -> Any:
-    """A positive definite density matrix of the learner's size, or None."""
+    """A density matrix of the learner's size, or None."""
 
     def convert(name: str, value: Any, learner: Any) -> Matrix | None:
         if value is None:
             return None
-        matrix = arguments.density_matrix(name, value, learner.dim, definite=True)
+        matrix = arguments.density_matrix(name, value, learner.dim)
         return matrix if is_traced(matrix) else in_double(matrix)
 
     return converted(convert, None)
@@ -106,4 +129,4 @@ def loss_range() -> Any:
             raise ValueError(f"{name} must be (low, high) with low < high, got {low, high}.")
         return low, high
 
-    return _checked(check, (0, 1))
+    return _checked(check, (0, 1), fits=lambda ends: is_positive(ends[1] - ends[0]))

@@ -7,6 +7,7 @@ class adds its arguments, its state, its round and its bound.
 import abc
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -19,13 +20,16 @@ from jax.typing import DTypeLike
 from matrix_online._backend import kernel
 from matrix_online._backend.dtypes import has_complex
 from matrix_online._backend.platforms import on_cpu
-from matrix_online._backend.pytree import Pytree, stable_method
-from matrix_online._backend.transforms import differentiated_as
+from matrix_online._backend.pytree import Pytree, Tree, stable_method
+from matrix_online._backend.transforms import differentiated_as, is_traced
 from matrix_online._core import fields
-from matrix_online._core.faults import Fault, first_fault
-from matrix_online._core.state import Native, Outcome, Shortcuts, State, Update, saturating_add
+from matrix_online._core.faults import Fault, first_fault, unless_finite
+from matrix_online._core.losses import LossFormat, Offset, Screened
+from matrix_online._core.state import FastPaths, Kernel, Outcome, State, Update, saturating_add
 from matrix_online._inputs import arguments
-from matrix_online._inputs.arrays import ShapeError, as_floats, check_castable, check_shape
+from matrix_online._inputs.arrays import ShapeError, check_castable, check_shape
+
+_MOST_STATE_BYTES = 2**33
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,11 +49,7 @@ class Learner(Pytree, abc.ABC):
 
     dim: int = fields.dim()
 
-    _dtypes: ClassVar[tuple[str, ...]] = ("float32", "float64", "complex64", "complex128")
-    _most_dim: ClassVar[int] = 2**20
-    _takes_gradients: ClassVar[bool] = False  # whether the gradient of f(play) is a loss
-    # Whether a new play must be checked for overflow. The check costs a copy of the state.
-    _may_overflow: ClassVar[bool] = True
+    _saved_name: ClassVar[str]  # in stored files, so it never changes
 
     def init(self, dtype: DTypeLike | None = None) -> State:
         """The state before any round. Its dtype is JAX's default float unless given."""
@@ -82,48 +82,11 @@ class Learner(Pytree, abc.ABC):
         """The proved bound on `regret(state, comparator)`; infinite where none is proved."""
         return self._bound(*read_query(self, state, comparator))
 
-    # What a final class supplies. Its bound is `_guarantee(state, comparator)`, of the family.
-
-    @abc.abstractmethod
-    def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
-        """The first play and the private part of the state."""
-
-    @abc.abstractmethod
-    def _update(self, state: State, loss: Any) -> Update:
-        """Pays for a screened loss, and learns from it."""
-
-    def _shortcuts(self) -> Shortcuts:
-        """Faster ways through a chunk of rounds, each equal to `_update` round by round."""
-        return Shortcuts()
-
-    def _conflict(self, state: State, loss: Any) -> Array:
-        """A `Fault` that shows only beside the state."""
-        return jnp.int32(0)
-
-    def _closes_over_tracer(self) -> bool:
-        """Whether a function among the arguments is made from a traced value."""
-        return False
-
     # What a family supplies.
 
+    @property
     @abc.abstractmethod
-    def _parse(self, name: str, losses: Any, leading: tuple[str, ...]) -> Any:
-        """The caller's loss, or stack of losses, as a pytree of arrays with checked shapes."""
-
-    def _stage(self, losses: Any, dtype: np.dtype) -> Any:
-        """Parsed losses in the dtypes in which they go to the device."""
-        return jax.tree.map(as_floats, losses)
-
-    @abc.abstractmethod
-    def _screen(self, loss: Any, dtype: np.dtype) -> tuple[Any, Array]:
-        """The loss as `_update` wants it, harmless if it is invalid, and its `Fault`."""
-
-    def _in_callers_units(self, paid: Array) -> Array:
-        """Undoes any change of units that `_screen` made."""
-        return paid
-
-    def _check_dtype(self, dtype: np.dtype) -> None:
-        """Raises if an argument cannot be held in the precision of a state."""
+    def _losses(self) -> LossFormat: ...
 
     @abc.abstractmethod
     def _read_comparator(self, comparator: Any) -> Any:
@@ -133,7 +96,30 @@ class Learner(Pytree, abc.ABC):
     def _regret(self, state: State, comparator: Array | None) -> Array: ...
 
     @abc.abstractmethod
-    def _bound(self, state: State, comparator: Array | None) -> Array: ...
+    def _bound(self, state: State, comparator: Array | None) -> Array:
+        """Calls the final class's `_guarantee`."""
+
+    def _skip(self, state: State, loss: Any) -> State:
+        """The state after a round from which nothing can be learnt."""
+        return state
+
+    def _without_offset(self) -> "Learner":
+        """The learner that plays alike on the `rest` of an `Offset`."""
+        return self
+
+    # What a final class supplies.
+
+    @abc.abstractmethod
+    def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
+        """The first play and the private part of the state."""
+
+    @abc.abstractmethod
+    def _update(self, state: State, loss: Any) -> Update:
+        """Pays for a screened loss, and learns from it."""
+
+    def _fast_paths(self) -> FastPaths:
+        """Faster ways through a chunk of rounds, each equal to `_update` round by round."""
+        return FastPaths()
 
 
 # On the host: reading what the caller gave.
@@ -149,11 +135,11 @@ def read_state(learner: Learner, state: State) -> State:
 
 
 def read_state_for_step(learner: Learner, state: State) -> State:
-    """Leaves the layout to `step`, which checks it once for each compiled program."""
+    """Leaves the layout to `compiled_step`, which checks it once for each compiled program."""
     if not isinstance(state, State):
         raise TypeError(
             f"state must come from init, step or run, got {type(state).__name__}. "
-            "Restore a checkpoint into learner.init()."
+            "Open a checkpoint with matrix_online.load."
         )
     _read_dtype(learner, state.play.dtype)
     return state
@@ -164,115 +150,164 @@ def read_query(learner: Learner, state: State, comparator: Any) -> tuple[State, 
     return read_state(learner, state), checked
 
 
-def read_loss(learner: Learner, loss: Any, dtype: np.dtype) -> Any:
+def read_interval(
+    learner: Learner, state: State, earlier: State, comparator: Any
+) -> tuple[State, State, Any]:
+    """Two states of one run, and the comparator."""
+    state, comparator = read_query(learner, state, comparator)
+    earlier = read_state(learner, earlier)
+    if earlier.play.dtype != state.play.dtype:
+        raise TypeError(
+            f"earlier is {earlier.play.dtype} and state is {state.play.dtype}, "
+            "but both must come from the same run."
+        )
+    if not is_traced(state.rounds, earlier.rounds) and earlier.rounds > state.rounds:
+        raise ValueError(
+            f"earlier has played {earlier.rounds} rounds and state only {state.rounds}: "
+            "pass the later state first."
+        )
+    return state, earlier, comparator
+
+
+def read_loss(learner: Learner, loss: Any, dtype: np.dtype, name: str = "loss") -> Any:
     """One loss, checked and staged."""
-    loss = learner._parse("loss", loss, ())
-    check_castable("loss", loss, dtype)
-    return stage(learner, loss, dtype)
+    losses = learner._losses
+    loss = losses.read(name, loss, ())
+    check_castable(name, loss, dtype)
+    return losses.stage(loss, dtype)
 
 
-def read_losses(learner: Learner, name: str, losses: Any) -> Any:
-    """A sequence as a pytree of arrays with time first. Nothing is copied until it is staged."""
-    return learner._parse(name, losses, ("T",))
+def holds_tracer(learner: Learner, dtype: np.dtype) -> bool:
+    """Whether a function among the learner's arguments closes over a traced value.
+
+    If so, the learner cannot be an argument of a function with its own rule for a transform.
+    """
+    if not any(callable(vars(learner)[field.name]) for field in dataclasses.fields(learner)):
+        return False
+    return is_traced(jax.make_jaxpr(_first_round, static_argnums=1)(learner, dtype).consts)
 
 
-def stage(learner: Learner, losses: Any, dtype: np.dtype) -> Any:
-    """Losses that have been read, in the form in which they go to the device."""
-    return learner._stage(losses, dtype)
-
-
-def takes_gradients(learner: Learner) -> bool:
-    """Whether the learner plays density matrices, so that a gradient is a loss for it."""
-    return learner._takes_gradients
-
-
-def holds_tracer(learner: Learner) -> bool:
-    """If so, the learner cannot be an argument of a function with its own rule for a transform."""
-    return learner._closes_over_tracer()
-
-
-def shortcuts(learner: Learner) -> Shortcuts:
-    return learner._shortcuts()
-
-
-def native_offer(learner: Learner, dtype: np.dtype) -> Native | None:
-    """The learner's offer of rounds in the C++ kernel, if a CPU is to take it."""
-    offer = learner._shortcuts().native
+def chosen_kernel(learner: Learner, dtype: np.dtype) -> Kernel | None:
+    """The learner's rounds in the C++ kernel, if a CPU is to take them."""
+    offer = learner._fast_paths().kernel
     return offer if offer and kernel.chosen(offer.method, offer.job, learner.dim, dtype) else None
 
 
-# On the device: a round.
+# On the device. A round is `screen`, the learner's `_update`, and `accept`. On a CPU, the C++
+# kernel may do all three in one call.
 
 
 @jax.jit
 def compiled_step(learner: Learner, state: State, loss: Any) -> tuple[State, Array]:
     _check_layout(learner, state)
-    state, outcome = play_round(learner, state, loss)
-    return state, jnp.where(outcome.fault == 0, state.play, jnp.nan)
+    new, outcome = play_round(learner, state, loss)
+    learnt = (outcome.fault == 0) | (new.rounds != state.rounds)
+    return new, jnp.where(learnt, new.play, jnp.nan)
 
 
+def taking_offsets(
+    play: Callable[..., tuple[Tree, Outcome]],
+) -> Callable[..., tuple[Tree, Outcome]]:
+    """Lets `play(learner, state, losses, ...)` take staged losses that are an `Offset`."""
+
+    @functools.wraps(play)
+    def with_offset(learner: Learner, state: Any, losses: Any, *args: Any, **options: Any) -> Any:
+        if not isinstance(losses, Offset):
+            return play(learner, state, losses, *args, **options)
+        state, outcome = play(learner._without_offset(), state, losses.rest, *args, **options)
+        return state, outcome._replace(paid=outcome.paid + losses.amount)
+
+    return with_offset
+
+
+@taking_offsets
 def play_round(learner: Learner, state: State, loss: Any) -> tuple[State, Outcome]:
     """One round on a staged loss."""
-    offer = native_offer(learner, state.play.dtype)
+    offer = chosen_kernel(learner, state.play.dtype)
     if offer is None:
         return _round_in_jax(learner, state, loss)
 
     def natively(learner: Learner, state: State, loss: Any) -> tuple[State, Outcome]:
         losses = jax.tree.map(lambda x: x[None], loss)
-        state, outcome = offer.play(learner, state, losses, jnp.int32(1))
+        state, outcome = play_in_kernel(offer, learner, state, losses, jnp.int32(1))
         return state, Outcome(outcome.paid[0], outcome.fault[0])
 
     return differentiated_as(on_cpu(natively, _round_in_jax), _round_in_jax)(learner, state, loss)
 
 
-def _round_in_jax(learner: Learner, state: State, loss: Any) -> tuple[State, Outcome]:
-    return advance(learner, state, *screen(learner, loss, state.play.dtype))
-
-
-def screen(learner: Learner, loss: Any, dtype: np.dtype) -> tuple[Any, Array]:
-    """A staged loss as the learner wants it, made harmless if it is invalid, and its `Fault`."""
-    return learner._screen(loss, dtype)
-
-
-def advance(learner: Learner, state: State, loss: Any, fault: Array) -> tuple[State, Outcome]:
-    """One round on a screened loss."""
-    update = learner._update(state, loss)
-    conflict = learner._conflict(state, loss)
-    fault = first_fault(
-        (fault == 0, fault),
-        (conflict == 0, conflict),
-        (jnp.isfinite(update.play).all() if learner._may_overflow else True, Fault.OVERFLOW),
+def play_in_kernel(
+    offer: Kernel, learner: Learner, state: State, losses: Any, count: Array
+) -> tuple[State, Outcome]:
+    """The first `count` of the staged losses. The kernel checks losses, but not settings."""
+    fits = fields.all_fit(learner)
+    state, (paid, faults) = offer.play(learner, state, losses, jnp.where(fits, count, 0))
+    rejected = saturating_add(state.rejected, jnp.where(fits, 0, count))
+    outcome = Outcome(
+        jnp.where(fits, paid, jnp.nan), jnp.where(fits, faults, int(Fault.BAD_SETTING))
     )
-    return accept(learner, state, update, fault)
+    return state._replace(rejected=rejected), outcome
+
+
+def screen(learner: Learner, loss: Any, dtype: np.dtype) -> Screened:
+    """Checks the values of a staged loss, and of the learner's settings."""
+    settings = first_fault((fields.all_fit(learner), Fault.BAD_SETTING))
+    return learner._losses.screen(loss, dtype).rejected_for(settings)
+
+
+def advance(learner: Learner, state: State, screened: Screened) -> tuple[State, Outcome]:
+    """One round on a screened loss."""
+    update = learner._update(state, screened.loss)
+    fault = unless_finite(update.play) if update.fault is None else update.fault
+    skipped = learner._skip(state, screened.loss)
+    return accept(learner, skipped, update, screened.rejected_for(fault))
 
 
 def accept(
-    learner: Learner, state: State, update: Update, faults: Array, active: Array | bool = True
+    learner: Learner, state: State, update: Update, screened: Screened, active: Array | bool = True
 ) -> tuple[State, Outcome]:
     """Accepts or rejects one round, or each round of a block that is `active` (not padding).
 
-    If no round is valid, the old state is kept.
+    If no round is usable, `state` is kept.
     """
-    valid, invalid = active & (faults == 0), active & (faults != 0)
-    play, private = optax.tree.where(
-        valid.any(), (update.play, update.private), (state.play, state.private)
-    )
-    rounds = saturating_add(state.rounds, valid.sum())
-    rejected = saturating_add(state.rejected, invalid.sum())
-    paid = jnp.where(valid, learner._in_callers_units(update.paid), jnp.nan)
-    return State(play, rounds, rejected, private), Outcome(paid, faults)
+    used = active & screened.usable
+    new, old = (update.play, update.private), (state.play, state.private)
+    play, private = optax.tree.where(used.any(), new, old)
+    rounds = saturating_add(state.rounds, used.sum())
+    rejected = saturating_add(state.rejected, jnp.where(active, screened.dropped, 0).sum())
+    paid = jnp.where(used, learner._losses.unscale(update.paid), jnp.nan)
+    return State(play, rounds, rejected, private), Outcome(paid, screened.fault)
+
+
+def _round_in_jax(learner: Learner, state: State, loss: Any) -> tuple[State, Outcome]:
+    return advance(learner, state, screen(learner, loss, state.play.dtype))
+
+
+def _first_round(learner: Learner, dtype: np.dtype) -> tuple[State, Outcome]:
+    loss = jax.tree.map(jnp.asarray, learner._losses.example())
+    return _round_in_jax(learner, _new_state(learner, dtype), loss)
 
 
 def _read_dtype(learner: Learner, dtype: DTypeLike) -> np.dtype:
-    checked = arguments.state_dtype(dtype, learner._dtypes)
-    learner._check_dtype(checked)
+    losses = learner._losses
+    checked = arguments.state_dtype(dtype, losses.dtypes)
+    losses.check_dtype(checked)
     return checked
 
 
-@functools.partial(jax.jit, static_argnames="dtype")
-def _first_state(learner: Learner, dtype: np.dtype) -> State:
+def _new_state(learner: Learner, dtype: np.dtype) -> State:
     play, private = learner._start(dtype)
-    return State(play, jnp.int32(0), jnp.int32(0), private)
+    state = State(play, jnp.int32(0), jnp.int32(0), private)
+    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
+    if size > _MOST_STATE_BYTES:  # while tracing, so nothing has been allocated
+        raise ValueError(
+            f"The state of this {type(learner).__name__}, with dim={learner.dim:,}, would take "
+            f"{size / 2**30:,.0f} GiB, and the limit is {_MOST_STATE_BYTES // 2**30} GiB. Take a "
+            "smaller dim, grid, size or rank. For PCA of very long rows, use SketchedPCA."
+        )
+    return state
+
+
+_first_state = jax.jit(_new_state, static_argnames="dtype")
 
 
 @jax.jit  # for its cache: each layout is compared once

@@ -39,12 +39,13 @@ class Update(NamedTuple):
     play: Array
     private: Any
     paid: Array  # in the units of the screened loss
+    fault: Array | None = None  # why the round must be rejected; None checks that `play` is finite
 
 
 class Outcome(NamedTuple):
     """What became of a round, or of each of many."""
 
-    paid: Array  # in the caller's units; NaN if the round was rejected
+    paid: Array  # in the caller's units; NaN if nothing was learnt from the round
     fault: Array
 
     @classmethod
@@ -52,11 +53,11 @@ class Outcome(NamedTuple):
         return cls(jnp.zeros(rounds, real_dtype(state.play.dtype)), jnp.zeros(rounds, jnp.int32))
 
 
-class Parallel(NamedTuple):
+class Block(NamedTuple):
     """A way to solve a block of rounds at once.
 
-    `solve(state, losses, valid)` takes screened losses, which are 0 where `valid` is false. It
-    returns the `Update` after the valid rounds, and whether it converged.
+    `solve(state, losses, valid)` takes screened losses, with padding set to 0. It returns the
+    `Update` after the valid rounds, and whether that stands. If not, the rounds are played in turn.
     """
 
     solve: Callable[[State, Any, Array], tuple[Update, Array]]
@@ -64,7 +65,7 @@ class Parallel(NamedTuple):
     matrices: int = 1  # how many it holds for each round
 
 
-class Native(NamedTuple):
+class Kernel(NamedTuple):
     """A way to play whole rounds, with their checks, in the C++ kernel.
 
     `play(learner, state, losses, count)` plays the first `count` of a stack of staged losses.
@@ -75,12 +76,13 @@ class Native(NamedTuple):
     method: str  # what the user asked for
 
 
-class Shortcuts(NamedTuple):
-    """The faster ways through a chunk that a learner offers. The tuning table picks one."""
+class FastPaths(NamedTuple):
+    """The faster ways through a chunk that a learner offers. The runner picks one."""
 
-    parallel: Parallel | None = None
-    why_not_parallel: str = "takes its rounds one by one"  # follows the learner's name
-    native: Native | None = None
+    block: Block | None = None
+    kernel: Kernel | None = None  # one round after another
+    lanes: Kernel | None = None  # many rounds at once, one in each vector lane
+    why_no_block: str = "takes its rounds one by one"  # follows the learner's name
 
 
 def saturating_add(counter: Array, amount: Array) -> Array:

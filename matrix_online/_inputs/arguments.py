@@ -31,11 +31,11 @@ def integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
 
 
 def dimension(name: str, value: Any, most: int) -> int:
-    """The size of a learner. Beyond `most`, no machine could hold its state."""
+    """The size of a learner. Beyond `most` it is refused at once, before memory runs out."""
     size = integer(name, value, 2)
     if size > most:
         raise ValueError(
-            f"{name} must be at most {most:,}, got {size:,}: the state would not fit in memory. "
+            f"{name} must be at most {most:,}, got {size:,}: the state would be too large. "
             "It is the length of one row or vector, not the number of rounds or entries. "
             "For very long rows, use SketchedPCA."
         )

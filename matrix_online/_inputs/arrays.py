@@ -93,19 +93,17 @@ def in_double(array: Any) -> np.ndarray:
 def check_shape(name: str, array: Any, *allowed: Sequence[int | str]) -> None:
     """One of the allowed shapes must fit. A string names an axis of any length."""
     closest = min(allowed, key=lambda shape: abs(len(shape) - array.ndim))
-    sizes = [None if isinstance(size, str) else size for size in closest]
-    if len(sizes) == array.ndim and all(
-        size is None or size == actual for size, actual in zip(sizes, array.shape, strict=True)
-    ):
-        return  # chex and its message would cost more than a small round
-    wanted = " or ".join(str(tuple(shape)).replace("'", "") for shape in allowed)
-    chex.assert_shape(
-        array,
-        tuple(sizes),
-        custom_message=f"{name} must have shape {wanted}, got {array.shape}.",
-        include_default_message=False,
-        exception_type=ShapeError,
-    )
+    try:
+        _assert_shape(tuple(array.shape), tuple(closest))
+    except AssertionError:
+        wanted = " or ".join(str(tuple(shape)).replace("'", "") for shape in allowed)
+        raise ShapeError(f"{name} must have shape {wanted}, got {array.shape}.") from None
+
+
+@functools.lru_cache(1024)  # chex takes longer than a small round
+def _assert_shape(shape: tuple[int, ...], wanted: tuple[int | str, ...]) -> None:
+    sizes = tuple(None if isinstance(size, str) else size for size in wanted)
+    chex.assert_shape(jax.ShapeDtypeStruct(shape, bool), sizes)
 
 
 def shaped(name: str, value: Any, *allowed: Sequence[int | str], real: bool = False) -> Any:

@@ -12,7 +12,6 @@ import numpy as np
 from jax import Array
 
 from matrix_online._backend.dtypes import real_dtype
-from matrix_online._backend.transforms import closes_over_tracer
 from matrix_online._inputs.arrays import ShapeError, as_floats, check_castable, check_shape, shaped
 
 InitFn = Callable[[np.dtype], tuple[Any, Any]]
@@ -46,25 +45,12 @@ def bound(bound_fn: BoundFn | None, own: Any, comparator: Array, dtype: np.dtype
     return jnp.asarray(number, real_dtype(dtype))
 
 
-def holds_tracer(
-    init_fn: InitFn, step_fn: StepFn, dim: int, loss_for: Callable[[Array], Any]
-) -> bool:
-    """`loss_for(play)` makes any loss of the right shape, in the dtype of the play."""
-
-    def first_round() -> Any:
-        own, play = _read_result("init_fn", init_fn(jnp.result_type(float)), dim, None)
-        return step_fn(jax.tree.map(jnp.asarray, own), loss_for(play))
-
-    return closes_over_tracer(first_round)
-
-
-def _read_result(function: str, result: Any, dim: int, dtype: np.dtype | None) -> tuple[Any, Array]:
+def _read_result(function: str, result: Any, dim: int, dtype: np.dtype) -> tuple[Any, Array]:
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise TypeError(f"{function} must return the pair (own, W), got {type(result).__name__}.")
     name = f"W in the pair (own, W) that {function} returns"
     play = as_floats(shaped(name, result[1], (dim, dim)))
-    if dtype is not None:
-        check_castable(name, play, dtype)
+    check_castable(name, play, dtype)
     return result[0], jnp.asarray(play, dtype)
 
 

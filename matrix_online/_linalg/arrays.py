@@ -53,6 +53,11 @@ def squared_size(a: Array) -> Array:
     return (a * a.conj()).real
 
 
+def size_of(matrix: Array) -> Array:
+    """The largest entry in size, of a matrix or of each in a stack."""
+    return jnp.abs(matrix).max((-2, -1))
+
+
 def trace(a: Array) -> Array:
     """The real part of the trace. A strided slice reads d entries; `jnp.trace` reads d^2."""
     dim = a.shape[-1]
@@ -71,7 +76,7 @@ def scale(factors: ArrayLike, a: Array) -> Array:
     return factors.reshape(factors.shape + (1,) * (a.ndim - factors.ndim)) * a
 
 
-def outer(factors: Array, a: Array) -> Array:
+def multiples(factors: Array, a: Array) -> Array:
     """A stack of multiples of one matrix."""
     return scale(factors, a[None])
 

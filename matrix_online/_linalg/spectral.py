@@ -25,6 +25,10 @@ class Spectrum(NamedTuple):
     values: Array  # rising
     vectors: Array  # columns
 
+    def part(self, index: int | slice) -> "Spectrum":
+        """Of a stack."""
+        return Spectrum(self.values[index], self.vectors[index])
+
 
 def tie_tolerance(dtype: DTypeLike) -> float:
     """Eigenvalues this close, relative to the largest in size, count as equal."""

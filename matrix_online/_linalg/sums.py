@@ -29,9 +29,13 @@ class Sum(NamedTuple):
         return Sum(scale(factor, self.total), scale(factor, self.excess))
 
 
+def is_sum(node: Any) -> bool:
+    return isinstance(node, Sum)
+
+
 def totals_of(sums: Any) -> Any:
     """A pytree of `Sum`s, with each replaced by its value."""
-    return jax.tree.map(lambda s: s.total, sums, is_leaf=lambda node: isinstance(node, Sum))
+    return jax.tree.map(lambda s: s.total, sums, is_leaf=is_sum)
 
 
 def running_sums(terms: Array, decays: Array | None = None) -> Array:
@@ -48,3 +52,12 @@ def running_sums(terms: Array, decays: Array | None = None) -> Array:
 def before_each_round(first: Array, after: Array) -> Array:
     """The values that each round of a block starts from, given those that each round leaves."""
     return jnp.concatenate([first[None], after[:-1]])
+
+
+def discounted_totals(first: Array, terms: Array, decays: Array | None) -> Array:
+    """A sum after each round of a block, just before that round's decay shrinks it."""
+    if decays is None:
+        return first[None] + running_sums(terms)
+    kept = lax.associative_scan(jnp.multiply, decays)
+    shrunk = scale(kept, first[None]) + running_sums(terms, decays)
+    return before_each_round(first, shrunk) + terms

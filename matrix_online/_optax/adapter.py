@@ -22,7 +22,7 @@ from matrix_online._optax.state import (
     unboxed,
     with_plain_boxes,
 )
-from matrix_online.density._base import DensityLearner
+from matrix_online.density._base import DensityLearner, LearnerWithPrior
 
 
 def as_optax(
@@ -108,9 +108,9 @@ def as_optax(
 def check_learner(learner: Any) -> None:
     if not isinstance(learner, DensityLearner):
         raise TypeError(f"learner must play density matrices, as AdaHedge does; got {learner!r}.")
-    if hasattr(learner, "prior") and learner.prior is not None:
+    if isinstance(learner, LearnerWithPrior) and learner.prior is not None:
         raise ValueError("The learner must have no prior: as_optax takes it from the parameters.")
-    ends = getattr(learner, "loss_range", (0, 1))
+    ends = learner._losses.range or (0, 1)
     if not is_traced(ends) and ends != (0, 1):
         raise ValueError(
             f"The learner must have no loss_range, got {ends}: as_optax sets the scale."
@@ -166,7 +166,7 @@ def _read_param(settings: Settings, name: str, leaf: Any, is_start: bool) -> Any
     if is_start and _is_on_host(leaf):
         # With no share of I/d, a direction that starts at 0 could never grow.
         no_share = not is_traced(settings.warm_start) and settings.warm_start == 0
-        definite = no_share and hasattr(settings.learner, "prior")
+        definite = no_share and isinstance(settings.learner, LearnerWithPrior)
         on_host = np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
         for matrix in on_host.reshape(-1, dim, dim):
             arguments.density_matrix(name, matrix, definite=definite)

@@ -12,7 +12,6 @@ from matrix_online._core.learner import read_state
 from matrix_online._core.state import State
 from matrix_online._inputs.arrays import ShapeError, shaped
 from matrix_online._optax.adapter import check_learner
-from matrix_online._optax.rounds import with_prior
 from matrix_online._optax.stacks import (
     as_float_stack,
     for_each_matrix,
@@ -149,7 +148,7 @@ def _fits(learner: DensityLearner, stack: State) -> bool:
 def _report_leaf(learner: DensityLearner, state: State, prior: Array) -> Report:
     def report_stack(learner: DensityLearner, state: State, prior: Array) -> Report:
         def report_matrix(state: State, prior: Array) -> Report:
-            own = with_prior(learner, prior)
+            own = learner._with_prior(prior)
             return Report(own.regret(state), own.bound(state), state.rejected)
 
         return for_each_matrix(report_matrix, prior)(state, prior)

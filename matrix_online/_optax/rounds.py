@@ -1,6 +1,5 @@
 """What the optimiser does to one leaf of the parameters: its start, and one step."""
 
-import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -38,10 +37,6 @@ class LeafState(NamedTuple):
     excess: Array | None = None
 
 
-def with_prior(learner: Any, prior: Array) -> DensityLearner:
-    return dataclasses.replace(learner, prior=prior) if hasattr(learner, "prior") else learner
-
-
 @functools.partial(jax.jit, static_argnames="average")
 def start(settings: Settings, param: Array, average: bool) -> LeafState:
     def start_stack(settings: Settings, param: Array) -> LeafState:
@@ -72,7 +67,7 @@ def _step_stack(
 def _start_matrix(settings: Settings, average: bool, param: Array) -> LeafState:
     share = jnp.asarray(settings.warm_start, real_dtype(param.dtype))
     prior = shift(scale(1 - share, _without_rounding(param)), share / len(param))
-    state = first_state(with_prior(settings.learner, prior), param.dtype)
+    state = first_state(settings.learner._with_prior(prior), param.dtype)
     mean = (state.play, jnp.zeros_like(state.play)) if average else ()
     return LeafState(state, prior, jnp.zeros_like(share), *mean)
 
@@ -97,7 +92,7 @@ def _restart_matrix(settings: Settings, param: Array, old: LeafState) -> LeafSta
 def _step_matrix(
     settings: Settings, grad: Array, param: Array, old: LeafState
 ) -> tuple[Array, LeafState]:
-    learner = with_prior(settings.learner, old.prior)
+    learner = settings.learner._with_prior(old.prior)
     method: Decomposition = "eigh" if getattr(learner, "method", None) == "eigh" else "auto"
     decay = jnp.asarray(settings.scale_decay, old.running_spread.dtype)
     loss, running = as_loss(grad, old.running_spread, old.learner.rounds, decay, method)

@@ -5,7 +5,7 @@ a difference of log-partitions it cancels, so these forms add only terms that ar
 See De Rooij, Van Erven, Grünwald and Koolen, "Follow the Leader If You Can, Hedge If You Must".
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jax.typing import DTypeLike
 
 from matrix_online._backend.dtypes import LEAST_TOLERANCE, epsilon
 from matrix_online._backend.transforms import with_derivative_of
+from matrix_online._core.faults import Fault, first_fault, first_of, unless_finite
 from matrix_online._linalg.arrays import squared_size
 from matrix_online._linalg.sums import Sum
 
@@ -35,14 +36,14 @@ class Gaps(NamedTuple):
         total = self.sum.total
         return jnp.where(self.started, jnp.maximum(total / self.capacity, _tiny(total.dtype)), 1)
 
-    def plus(self, gap: Array, opening: Array, loss_size: Array) -> "Gaps":
+    def plus(self, gap: Array, first_gap: Array, loss_size: Array) -> "Gaps":
         """Adds a round's gap.
 
-        While the rate is infinite the play stands still, so all rounds so far count as one, with
-        the gap `opening`. If that is only rounding, it must not set the scale.
+        While Delta is 0 the play is constant, so the gap is the regret so far: `first_gap`. If that
+        is only rounding, it must not set the scale.
         """
-        opening = jnp.where(opening > rounding_level(loss_size), opening, 0)
-        return self._replace(sum=self.sum.plus(jnp.where(self.started, gap, opening)))
+        first_gap = jnp.where(first_gap > rounding_level(loss_size), first_gap, 0)
+        return self._replace(sum=self.sum.plus(jnp.where(self.started, gap, first_gap)))
 
     def at_least(self, floor: Array) -> "Gaps":
         """Raises Delta to `floor`, once it has started.
@@ -52,9 +53,11 @@ class Gaps(NamedTuple):
         low = self.started & (self.sum.total < floor)
         return self._replace(sum=optax.tree.where(low, Sum(floor, jnp.zeros_like(floor)), self.sum))
 
-    def underflows(self, loss_size: Array) -> Array:
-        """Whether Delta and the loss are both so small that the gap would be flushed to 0."""
-        return self.started & is_too_small(loss_size) & is_too_small(self.sum.total)
+    def fault(self, loss_size: Array, *results: Any) -> Array:
+        """Of the next round: its loss and Delta are so small that the gap would be flushed to 0,
+        or its `results` have overflowed."""
+        underflows = self.started & is_too_small(loss_size) & is_too_small(self.sum.total)
+        return first_of(first_fault((~underflows, Fault.UNDERFLOW)), unless_finite(*results))
 
 
 def rounding_level(loss_size: Array) -> Array:

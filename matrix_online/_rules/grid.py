@@ -78,7 +78,12 @@ def grid_field(default: Callable[[], Grid] = Grid.anytime) -> Any:
             raise TypeError(f"{name} must be a Grid or None, got {value!r}: use Grid(rates).")
         return default() if value is None else value
 
-    return fields.converted(convert, None)
+    return fields.converted(convert, None, fits=_fits)
+
+
+def _fits(grid: Grid) -> Any:
+    """A rate or mass may have rounded to 0 in single precision."""
+    return ((grid.rates >= 0) & (grid.rates <= 0.5) & (grid.masses >= 0)).all()
 
 
 def _normalised(masses: Any) -> Any:

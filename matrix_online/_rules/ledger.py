@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+import optax
+from jax import Array, lax
 from jax.typing import DTypeLike
 
-from matrix_online._backend.dtypes import epsilon, real_dtype
-from matrix_online._backend.transforms import is_traced
-from matrix_online._core.learner import Learner, read_query, read_state
-from matrix_online._core.state import State
+from matrix_online._backend.dtypes import real_dtype
+from matrix_online._backend.transforms import varying_like
+from matrix_online._core.state import State, saturating_add
 from matrix_online._inputs import arguments
 from matrix_online._linalg.sums import Sum
 from matrix_online._rules.mixers import FixedShareMixer
@@ -26,7 +26,7 @@ def discounts(size: int, dtype: DTypeLike) -> Array:
 
 
 class Ledger(NamedTuple):
-    """The weights of the copies, and the two numbers a copy that the bounds are made of."""
+    """The weights of the copies, and for each copy the sums A_k and H_k that the bounds need."""
 
     mixer: FixedShareMixer
     costs: Sum  # A_k: the mixture's regret against copy k, plus all that k's bound has gained
@@ -67,6 +67,24 @@ class Ledger(NamedTuple):
             jnp.maximum(self.spreads, spreads),
         )
 
+    def after_block(
+        self, valid: Array, losses: Array, loss_sizes: Array, rounds: Array, *limits: Array
+    ) -> tuple["Ledger", Array]:
+        """`after` for each valid round in turn, and what the mixture lost in each.
+
+        The arguments are those of `after`, with a row for each round; `rounds` is the first count.
+        """
+
+        def one_round(ledger: Ledger, now: Any) -> tuple[Ledger, Array]:
+            is_valid, losses, *rest = now
+            mixed = (ledger.weights() * losses).sum()
+            new = ledger.after(losses - mixed, *rest)
+            return optax.tree.where(is_valid, new, ledger), jnp.where(is_valid, mixed, 0)
+
+        counts = saturating_add(rounds, jnp.cumsum(valid, dtype=jnp.int32) - 1)
+        rows = valid, losses, loss_sizes, counts, *limits
+        return lax.scan(one_round, varying_like(self, losses), rows)
+
     def moving_bound(self, path_length: Any) -> Array:
         """min_k A_k + P H_k. A traced P below 0 gives NaN."""
         P = jnp.asarray(path_length, self.spreads.dtype)
@@ -82,35 +100,8 @@ def growth(now: Sum, earlier: Sum) -> Array:
     return (now.total - earlier.total) - (now.excess - earlier.excess)
 
 
-def rounding_in(S: Array) -> Array:
-    """An allowance for the rounding in a regret that is read from S: 8 eps times its norm.
-
-    On a constant loss a discounted bound decays to almost 0, and S stays large.
-    """
-    return 8 * epsilon(S.dtype) * jnp.abs(S).sum(-1).max(-1)
-
-
 def read_path_length(value: Any) -> Any:
     return arguments.number("path_length", value, "finite and at least 0", lambda x: x >= 0)
-
-
-def read_interval(
-    learner: Learner, state: State, earlier: State, comparator: Any
-) -> tuple[State, State, Any]:
-    """Two states of one run, and the comparator."""
-    state, comparator = read_query(learner, state, comparator)
-    earlier = read_state(learner, earlier)
-    if earlier.play.dtype != state.play.dtype:
-        raise TypeError(
-            f"earlier is {earlier.play.dtype} and state is {state.play.dtype}, "
-            "but both must come from the same run."
-        )
-    if not is_traced(state.rounds, earlier.rounds) and earlier.rounds > state.rounds:
-        raise ValueError(
-            f"earlier has played {earlier.rounds} rounds and state only {state.rounds}: "
-            "pass the later state first."
-        )
-    return state, earlier, comparator
 
 
 def in_order(value: Array, state: State, earlier: State) -> Array:

@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 from matrix_online._backend.dtypes import has_complex, real_dtype
 from matrix_online._backend.transforms import varying_like
 from matrix_online._core.faults import CAUSES, Fault
-from matrix_online._core.learner import Learner, play_round, read_loss, read_state, takes_gradients
+from matrix_online._core.learner import Learner, play_round, read_loss, read_state
 from matrix_online._core.state import Outcome, State
 from matrix_online._inputs import arguments, gradients
 from matrix_online._inputs.arrays import ShapeError, as_array, as_floats, for_device
@@ -40,7 +40,7 @@ _CAUSES = CAUSES | {
 
 def check_arguments(learner: Learner, loss_fn: Any, solver: Any) -> None:
     functions.check_callable("loss_fn", loss_fn, "(W, item)")
-    if not takes_gradients(learner):
+    if not learner._losses.takes_gradients:
         raise TypeError(
             "loss_fn needs a learner of density matrices, such as matrix_online.AdaHedge; "
             f"got {learner!r}."

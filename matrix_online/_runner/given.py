@@ -12,7 +12,6 @@ from jax.tree_util import Partial
 from matrix_online._backend import tuning
 from matrix_online._backend.dtypes import has_complex
 from matrix_online._backend.transforms import counting_vmap, differentiated_as, varying_like
-from matrix_online._core import learner as core
 from matrix_online._core.faults import CAUSES
 from matrix_online._core.learner import Learner, holds_tracer, read_state
 from matrix_online._core.state import Outcome, State
@@ -40,7 +39,7 @@ def feed(
         state=state,
         inputs=(),
         check=lambda chunk: check_castable("a chunk of losses", chunk, dtype),
-        stage=lambda losses: core.stage(learner, losses, dtype),
+        stage=lambda losses: learner._losses.stage(losses, dtype),
         size=lambda chunk: _chunk_size(learner, state, chunk, solver),
         advance=functools.partial(advance, learner, solver=solver),
         run_traced=Partial(functools.partial(_run_traced, solver=solver), learner),
@@ -75,7 +74,11 @@ def _run_traced(
     learner: Learner, recorder: Recorder, losses: Any, state: State, solver: Solver
 ) -> tuple[State, History]:
     play = functools.partial(_scan_chunks, solver=solver, recorder=recorder)
-    if tuning.default_platform() == "cpu" or recorder.record is not None or holds_tracer(learner):
+    if (
+        tuning.default_platform() == "cpu"
+        or recorder.record is not None
+        or holds_tracer(learner, state.play.dtype)
+    ):
         return play(1, learner, state, losses)
     # An accelerator's chunks are large, so the streams of a `vmap` must share one budget.
     counted = differentiated_as(counting_vmap(play), functools.partial(play, 1))

@@ -67,7 +67,7 @@ def settle(
         recorder, one_record = Recorder(probe.function, every), probe.result
         inputs = inputs, probe.inputs()
     traced = is_traced(learner, state, inputs, _constant())
-    traced = traced or holds_tracer(learner)
+    traced = traced or holds_tracer(learner, state.play.dtype)
     if traced and on_invalid == "raise":
         raise ValueError(
             'on_invalid="raise" cannot work under jit, vmap or grad. Use "skip" or "auto", '

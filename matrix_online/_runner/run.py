@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from matrix_online._core.learner import Learner, read_losses
+from matrix_online._core.learner import Learner
 from matrix_online._core.state import State
 from matrix_online._runner import convex, driver, given, windows
 from matrix_online._runner.convex import LossFn
@@ -67,7 +67,7 @@ def run(
     """
     every = check_arguments(learner, record, record_every, on_invalid)
     if loss_fn is None:
-        stream = Stream(losses, functools.partial(read_losses, learner, "losses"))
+        stream = Stream(losses, functools.partial(learner._losses.read, "losses", leading=("T",)))
         feed = given.feed(learner, stream.first, state, solver, recording=record is not None)
     else:
         convex.check_arguments(learner, loss_fn, solver)

@@ -14,7 +14,8 @@ from matrix_online._backend import tuning
 from matrix_online._backend.platforms import on_cpu
 from matrix_online._backend.transforms import differentiated_as
 from matrix_online._core import learner as core
-from matrix_online._core.learner import Learner, holds_tracer, native_offer, play_round
+from matrix_online._core.learner import Learner, chosen_kernel, holds_tracer, play_round
+from matrix_online._core.losses import Screened
 from matrix_online._core.state import Outcome, State
 from matrix_online._inputs import arguments
 from matrix_online._linalg.arrays import scale
@@ -35,10 +36,10 @@ _MOST_PARALLEL_ROUNDS_ON_CPU = 1024
 def best_solver(learner: Learner, dtype: np.dtype, rounds: int, recording: bool) -> Solver:
     """What the tuning table picks for so many rounds on the default device."""
     pays = (
-        not _obstacle(learner, recording)
+        not _obstacle(learner, dtype, recording)
         and rounds >= tuning.PARALLEL_FROM_ROUNDS
         and tuning.default_platform() in _parallel_platforms(learner, dtype)
-        and not (tuning.default_platform() == "cpu" and native_offer(learner, dtype))
+        and not (tuning.default_platform() == "cpu" and chosen_kernel(learner, dtype))
     )
     return "parallel" if pays else "scan"
 
@@ -49,7 +50,7 @@ def settle_solver(
     """Checks the caller's choice. "auto" stays only where it means blocks on the default device:
     the program may yet be compiled for another, or for a wide `vmap`."""
     arguments.choice("solver", solver, get_args(Solver))
-    if solver == "parallel" and (obstacle := _obstacle(learner, recording)):
+    if solver == "parallel" and (obstacle := _obstacle(learner, dtype, recording)):
         raise ValueError(f'solver="parallel" cannot be used: {obstacle}. Use solver="scan".')
     if solver == "auto" and best_solver(learner, dtype, rounds, recording) == "scan":
         return "scan"
@@ -60,18 +61,18 @@ def solver_for_streams(solver: Solver, streams: int) -> Solver:
     return "scan" if solver == "auto" and streams >= tuning.PARALLEL_BELOW_STREAMS else solver
 
 
-def _obstacle(learner: Learner, recording: bool) -> str | None:
+def _obstacle(learner: Learner, dtype: np.dtype, recording: bool) -> str | None:
     """Why the rounds cannot be solved in blocks, if they cannot."""
-    offered = core.shortcuts(learner)
-    if offered.parallel is None:
-        return f"{type(learner).__name__} {offered.why_not_parallel}"
-    if holds_tracer(learner):
+    offered = learner._fast_paths()
+    if offered.block is None:
+        return f"{type(learner).__name__} {offered.why_no_block}"
+    if holds_tracer(learner, dtype):
         return "the schedule closes over a traced value"
     return "record needs every state" if recording else None
 
 
 def _parallel_platforms(learner: Learner, dtype: np.dtype) -> list[str]:
-    parallel = core.shortcuts(learner).parallel
+    parallel = learner._fast_paths().block
     sweeps = parallel is not None and parallel.kind == "sweeps"
     return [
         platform
@@ -85,11 +86,11 @@ def chunk_size(
 ) -> int:
     """The most rounds that are in memory at once."""
     cpu = tuning.default_platform() == "cpu"
-    parallel = None if solver == "scan" else core.shortcuts(learner).parallel
+    parallel = None if solver == "scan" else learner._fast_paths().block
     matrices = parallel.matrices if parallel else 1
     per_round = streams * max(matrices * state.play.size * state.play.dtype.itemsize, loss_bytes)
     most = _MOST_PARALLEL_ROUNDS_ON_CPU if cpu and parallel else _MOST_ROUNDS
-    if cpu and not parallel and native_offer(learner, state.play.dtype):
+    if cpu and not parallel and chosen_kernel(learner, state.play.dtype):
         most = min(most, max(_NATIVE_BUDGET // per_round, _FEWEST_NATIVE_ROUNDS))
     return max(1, min((_CPU_BUDGET if cpu else _ACCELERATOR_BUDGET) // per_round, most))
 
@@ -100,6 +101,7 @@ def rounds_to_play(count: int, size: int) -> np.int32 | None:
     return None if count == size and tuning.default_platform() != "cpu" else np.int32(count)
 
 
+@core.taking_offsets
 def play_chunk(
     learner: Learner,
     progress: Progress,
@@ -111,7 +113,7 @@ def play_chunk(
 ) -> tuple[Progress, Outcome]:
     """Plays the first `count` losses of the chunk, or all for None; the rest is padding."""
     in_jax = functools.partial(_in_jax, solver=solver, recorder=recorder, stop_early=stop_early)
-    offer = native_offer(learner, progress.state.play.dtype)
+    offer = chosen_kernel(learner, progress.state.play.dtype)
     size = len(jax.tree.leaves(losses)[0])
     if offer is None or solver == "parallel":
         return in_jax(learner, progress, losses, count)
@@ -125,7 +127,7 @@ def play_chunk(
         learner: Learner, progress: Progress, losses: Any, count: Array | None
     ) -> tuple[Progress, Outcome]:
         count = jnp.asarray(size if count is None else count, jnp.int32)
-        state, outcome = offer.play(learner, progress.state, losses, count)
+        state, outcome = core.play_in_kernel(offer, learner, progress.state, losses, count)
         return progress._replace(state=state), outcome
 
     plain = functools.partial(in_jax, solver="scan", stop_early=False)
@@ -157,30 +159,30 @@ def _in_jax(
 def _in_turn(
     learner: Learner,
     progress: Progress,
-    screened: tuple[Any, Array],
+    screened: Screened,
     count: Array | None,
     recorder: Recorder,
     stop_early: bool,
 ) -> tuple[Progress, Outcome]:
-    def play(state: State, given: tuple[Any, Array]) -> tuple[State, Outcome]:
-        return core.advance(learner, state, *given)
+    def play(state: State, given: Screened) -> tuple[State, Outcome]:
+        return core.advance(learner, state, given)
 
     size = len(screened[1])
     return play_rounds(learner, progress, play, screened, size, count, recorder, stop_early)
 
 
 def _at_once(
-    learner: Learner, progress: Progress, screened: tuple[Any, Array], count: Array | None
+    learner: Learner, progress: Progress, screened: Screened, count: Array | None
 ) -> tuple[Progress, Outcome]:
     """If the block is not solved, it is replayed round by round."""
-    (losses, faults), parallel = screened, core.shortcuts(learner).parallel
+    losses, faults, parallel = screened.loss, screened.fault, learner._fast_paths().block
     assert parallel is not None
     count = jnp.int32(len(faults)) if count is None else count
     active = jnp.arange(len(faults), dtype=jnp.int32) < count
     losses = jax.tree.map(lambda x: scale(active, x), losses)  # the screen zeroed the invalid
-    update, converged = parallel.solve(progress.state, losses, active & (faults == 0))
+    update, converged = parallel.solve(progress.state, losses, active & screened.usable)
     solved = converged & jnp.isfinite(update.play).all() & jnp.isfinite(update.paid).all()
-    block = core.accept(learner, progress.state, update, faults, active)
+    block = core.accept(learner, progress.state, update, screened, active)
 
     # A loop of no rounds, not a `cond`: under `vmap`, that would always run the scan.
     again, outcome = _in_turn(

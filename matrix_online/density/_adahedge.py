@@ -1,42 +1,35 @@
 """Matrix AdaHedge."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array, lax
+from jax import Array
 
 from matrix_online._backend.dtypes import real_dtype
-from matrix_online._backend.transforms import varying_like
 from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
 from matrix_online._core import fields
-from matrix_online._core.fields import Matrix, Scalar
-from matrix_online._core.state import Parallel, Shortcuts, State, Update
-from matrix_online._linalg import spectral
-from matrix_online._linalg.arrays import scale, shift
+from matrix_online._core.fields import Scalar
+from matrix_online._core.state import Block, FastPaths, State, Update
+from matrix_online._linalg.arrays import scale, size_of
 from matrix_online._linalg.spectral import Spectrum, decompose
-from matrix_online._linalg.sums import Sum, before_each_round
-from matrix_online._rules.gaps import Gaps, is_too_small, mixability_gap, rounding_level
-from matrix_online._rules.ledger import rounding_in
+from matrix_online._linalg.sums import Sum
+from matrix_online._rules.gaps import Gaps, rounding_level
 from matrix_online.density._base import (
     Comparator,
-    DensityLearner,
+    LearnerWithPrior,
     prior_or_uniform,
-    provisional_sums,
 )
-from matrix_online.density._losses import Loss, expected_loss, regret_of
+from matrix_online.density._blocks import PRIOR_HAS_NO_BLOCK, EigenRound, Solution, solve_block
+from matrix_online.density._losses import expected_loss, regret_of
 from matrix_online.density._native import adahedge_offer
 from matrix_online.density._self_tuning import (
-    across,
-    gap_between,
     gaps_of,
     gibbs_bound,
     gibbs_play,
-    size_of,
-    underflow,
+    gibbs_weights,
+    with_prior,
 )
 
 
@@ -57,20 +50,8 @@ class DiscountedState(NamedTuple):
     largest_loss: Array  # the largest entry of any loss so far
 
 
-class BlockRound(NamedTuple):
-    """One round of a block, with S and R as if the play had stood still since the block began."""
-
-    values_before: Array  # the eigenvalues of S before the round
-    values_after: Array
-    overlaps: Array  # u_j^H w_k, for the eigenvectors u before the round and w after it
-    R_across: Array  # u_j^H R w_k
-    R_diagonal: Array  # u_j^H R u_j
-    loss_size: Array
-    valid: Array
-
-
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class AdaHedge(DensityLearner):
+class AdaHedge(LearnerWithPrior):
     """Matrix Hedge that tunes its own rate. It takes any Hermitian loss, and needs no range.
 
     With S the sum of the regret matrices tr(W_t L_t) I - L_t, it plays W proportional to
@@ -82,7 +63,7 @@ class AdaHedge(DensityLearner):
 
     Args:
         dim: The size d of the matrices, at least 2.
-        prior: The first play U, a positive definite density matrix. None is I/d.
+        prior: The first play U, a density matrix. None is I/d.
         discount: In (0, 1]. S and Delta shrink by it after each round, so `regret` and `bound`
             then speak of the discounted regret. None never forgets. `Tracking` needs no discount.
         method: "eigh" (JAX's decomposition, the plain path), "native" (whole rounds in the C++
@@ -100,9 +81,10 @@ class AdaHedge(DensityLearner):
         (2014), for vectors.
     """
 
-    prior: Matrix | None = fields.prior()
     discount: Scalar | None = fields.fraction(None)
     method: Decomposition = fields.method(DECOMPOSITIONS)
+
+    _saved_name = "AdaHedge"
 
     def _start(self, dtype: np.dtype) -> tuple[Array, AdaHedgeState | DiscountedState]:
         U, log_U = prior_or_uniform(self.prior, self.dim, dtype)
@@ -111,84 +93,72 @@ class AdaHedge(DensityLearner):
         own = AdaHedgeState(Sum.zeros(U.shape, dtype), log_U, Sum.zeros((), real), spectrum)
         return U, own if self.discount is None else DiscountedState(*own, jnp.zeros((), real))
 
-    def _update(self, state: State, loss: Loss) -> Update:
-        old, L = state.private, loss.matrix()
-        R = regret_of(state.play, L)
+    def _update(self, state: State, L: Array) -> Update:
+        old, R = state.private, regret_of(state.play, L)
         S = old.regret.plus(R)
-
-        def score(gaps: Gaps) -> Array:
-            """S + ln U / rate, whose Gibbs state is the play."""
-            if self.prior is None:
-                return S.total
-            return S.total + scale(gaps.sum.total / gaps.capacity, old.log_prior)
-
-        gaps = gaps_of(old.gaps, self.dim)
-        spectrum = decompose(score(gaps), self.method)
-        gap = gap_between(old.spectrum, spectrum, R, gaps)
-        gaps = gaps.plus(gap, spectrum.values[-1], size_of(L))
-        if self.discount is not None:
-            largest_loss = jnp.maximum(old.largest_loss, size_of(L))
-            gaps = gaps.at_least(rounding_level(largest_loss))
+        spectrum = decompose(self._score(old, S.total), self.method)
+        own = self._learn(old, EigenRound.between(old.spectrum, spectrum, R, L))
+        if self.discount is not None:  # S and Delta shrink alike, so the play is the same
+            S = S.times(self.discount)
+            spectrum = spectrum._replace(values=scale(self.discount, spectrum.values))
         if self.prior is not None:  # the rate has changed, and with it the score
-            spectrum = decompose(score(gaps), self.method)
-        W, paid = gibbs_play(gaps, score(gaps), spectrum, state.play), expected_loss(state.play, L)
+            spectrum = decompose(self._score(own, S.total), self.method)
+        own = own._replace(regret=S, spectrum=spectrum)
+        W = self._play(own, state.play)
+        fault = self._gaps(old).fault(size_of(L), W, own.gaps.total, spectrum.values)
+        return Update(W, own, expected_loss(state.play, L), fault)
+
+    def _learn(self, own: Any, seen: EigenRound) -> Any:
+        """Adds the round's mixability gap to Delta. Single rounds and blocks share this."""
+        gaps = self._gaps(own)
+        gaps = gaps.plus(seen.gap(gaps.temperature), seen.after[-1], seen.loss_size)
         if self.discount is None:
-            return Update(W, AdaHedgeState(S, old.log_prior, gaps.sum, spectrum), paid)
+            return own._replace(gaps=gaps.sum)
+        largest = jnp.maximum(own.largest_loss, seen.loss_size)
+        Delta = gaps.at_least(rounding_level(largest)).sum.times(self.discount)
+        return own._replace(gaps=Delta, largest_loss=largest)
 
-        # Shrinking S and Delta alike leaves the play and the eigenvectors as they are.
-        S, Delta = S.times(self.discount), gaps.sum.times(self.discount)
-        spectrum = spectrum._replace(values=scale(self.discount, spectrum.values))
-        return Update(W, DiscountedState(S, old.log_prior, Delta, spectrum, largest_loss), paid)
+    def _play(self, own: Any, first_play: Array) -> Array:
+        score = self._score(own, own.regret.total)
+        return gibbs_play(self._gaps(own), score, own.spectrum, first_play)
 
-    def _conflict(self, state: State, loss: Loss) -> Array:
-        return underflow(gaps_of(state.private.gaps, self.dim), loss.matrix())
+    def _score(self, own: Any, S: Array) -> Array:
+        """The matrix whose Gibbs state is the play."""
+        return S if self.prior is None else with_prior(S, self._gaps(own), own.log_prior)
+
+    def _gaps(self, own: Any) -> Gaps:
+        return gaps_of(own.gaps, self.dim)
 
     def _guarantee(self, state: State, comparator: Comparator) -> Array:
         own = state.private
-        gaps = gaps_of(own.gaps, self.dim)
-        bound = gibbs_bound(own.gaps.total, gaps, own.spectrum, comparator.divergence)
-        return bound if self.discount is None else bound + rounding_in(own.regret.total)
+        return gibbs_bound(own.gaps.total, self._gaps(own), own.spectrum, comparator.divergence)
 
-    def _shortcuts(self) -> Shortcuts:
-        native = adahedge_offer(self)
-        if self.prior is not None or self.discount is not None:
-            option = "a prior" if self.prior is not None else "a discount"
-            return Shortcuts(None, f"with {option} takes its rounds one by one", native)
-        return Shortcuts(parallel=Parallel(self._update_block, "one pass"), native=native)
+    def _fast_paths(self) -> FastPaths:
+        kernel = adahedge_offer(self)
+        if self.prior is not None:
+            return FastPaths(kernel=kernel, why_no_block=PRIOR_HAS_NO_BLOCK)
+        return FastPaths(Block(self._update_block, "one pass"), kernel)
 
-    def _update_block(self, state: State, losses: Loss, valid: Array) -> tuple[Update, Array]:
-        """The plays move S only by multiples of I, so all its decompositions can be one batch.
+    def _update_block(self, state: State, losses: Array, valid: Array) -> tuple[Update, Array]:
+        W, own, solution = self._solve(state.play, state.private, losses, valid)
+        return Update(W, own, solution.paid(state.play, losses)), solution.stands
 
-        A scan over the eigenvalues then finds each round's true tr(WL), and with it the gap.
-        """
-        old = state.private
-        Ls, Rs, totals = provisional_sums(state, losses)
-        after = jax.vmap(lambda S: decompose(S, self.method))(totals)
-        before = jax.tree.map(before_each_round, old.spectrum, after)
-        overlaps, R_across = jax.vmap(across)(Rs, before.vectors, after.vectors)
-        R_diagonal = jax.vmap(spectral.diagonal_in)(Rs, before.vectors)
-        rounds = BlockRound(
-            before.values, after.values, overlaps, R_across, R_diagonal, size_of(Ls), valid
+    def _solve(
+        self, play: Array, old: Any, losses: Array, valid: Array
+    ) -> tuple[Array, Any, Solution]:
+        """The play and the private state after a block. `Tracking` maps this over its copies."""
+        solution = solve_block(
+            self._learn,
+            lambda own, values: gibbs_weights(self._gaps(own), values),
+            old._replace(regret=None, log_prior=None, spectrum=None),
+            old.regret,
+            play,
+            losses,
+            valid,
+            self.method,
+            self.discount,
         )
-
-        def one_round(carry: tuple[Sum, Array], now: BlockRound) -> tuple[tuple[Sum, Array], Array]:
-            gaps, offset = gaps_of(carry[0], self.dim), carry[1]  # true S = provisional + offset I
-            weights = jax.nn.softmax((now.values_before - now.values_before[-1]) / gaps.temperature)
-            # The true R is the provisional one plus correction * I, which makes tr(WR) = 0.
-            correction = jnp.where(gaps.started & now.valid, -(weights * now.R_diagonal).sum(), 0)
-            values = now.values_before + offset, now.values_after + offset + correction
-            R = now.R_across + scale(correction, now.overlaps)
-            gap = mixability_gap(*values, now.overlaps, R, gaps.temperature)
-            new = gaps.plus(gap, values[1][-1], now.loss_size)
-            return (optax.tree.where(now.valid, new.sum, gaps.sum), offset + correction), correction
-
-        start = varying_like((old.gaps, jnp.zeros_like(old.gaps.total)), totals)
-        (Delta, offset), corrections = lax.scan(one_round, start, rounds)
-
-        S = old.regret.plus(shift(Rs, corrections).sum(0))
-        spectrum = Spectrum(after.values[-1] + offset, after.vectors[-1])
-        W = gibbs_play(gaps_of(Delta, self.dim), S.total, spectrum, state.play)
-        paid = jax.vmap(expected_loss, (None, 0))(state.play, Ls) + corrections
-        # A round that may overflow or underflow must be accepted or rejected on its own.
-        solved = jnp.isfinite(after.values).all() & ~is_too_small(rounds.loss_size).any()
-        return Update(W, AdaHedgeState(S, old.log_prior, Delta, spectrum), paid), solved
+        own = solution.own._replace(
+            regret=solution.regret, log_prior=old.log_prior, spectrum=solution.spectrum
+        )
+        return self._play(own, play), own, solution

@@ -1,6 +1,7 @@
 """The family of density learners: their losses, their regret, and the comparator."""
 
 import abc
+import copy
 import dataclasses
 import math
 from typing import Any, NamedTuple
@@ -11,25 +12,17 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from matrix_online._backend.dtypes import real_dtype
-from matrix_online._core.fields import Interval, Matrix
+from matrix_online._backend.dtypes import epsilon, real_dtype, tolerance_of
+from matrix_online._core import fields
+from matrix_online._core.fields import Matrix
 from matrix_online._core.learner import Learner
 from matrix_online._core.state import State
 from matrix_online._inputs import arguments
-from matrix_online._inputs.arrays import as_floats, check_castable
+from matrix_online._inputs.arrays import check_castable
 from matrix_online._linalg import spectral
 from matrix_online._linalg.arrays import inner, unit_trace
-from matrix_online._linalg.sums import running_sums
 from matrix_online.density._functions import negative_entropy
-from matrix_online.density._losses import (
-    Loss,
-    Units,
-    check_range,
-    parse_loss,
-    regret_of,
-    screen_loss,
-    stage_unbounded,
-)
+from matrix_online.density._losses import HermitianLosses
 
 
 class Comparator(NamedTuple):
@@ -41,40 +34,33 @@ class Comparator(NamedTuple):
 class DensityLearner(Learner):
     """Plays a density matrix W, and loses tr(WL).
 
-    The private state has `regret`, the `Sum` S of the regret matrices tr(WL) I - L, and `log_prior`
-    if there can be a prior. A learner with the field `loss_range` sees its losses divided by the
-    width of that range; `regret`, `bound` and the history are converted back.
+    The private state has `regret`, the `Sum` S of the regret matrices tr(WL) I - L. A learner with
+    a loss range sees its losses divided by the width of that range; `regret`, `bound` and the
+    history are converted back.
     """
 
-    _takes_gradients = True
+    @property
+    def _losses(self) -> HermitianLosses:
+        return HermitianLosses(self.dim)
 
     @abc.abstractmethod
     def _guarantee(self, state: State, comparator: Comparator) -> Array:
         """The bound on tr(XS)."""
 
-    def _range(self) -> Interval | None:
-        return getattr(self, "loss_range", None)
+    def _with_prior(self, prior: Array | None) -> "DensityLearner":
+        """The learner that starts at `prior`. One that always starts at I/d returns itself."""
+        return self
 
-    def _units(self, dtype: DTypeLike) -> Units:
-        return Units.of(self._range(), dtype)
+    def _log_prior(self, state: State) -> Array:
+        return uniform(self.dim, state.play.dtype).log
 
-    def _parse(self, name: str, losses: Any, leading: tuple[str, ...]) -> Any:
-        return parse_loss(name, losses, leading, self.dim)
-
-    def _stage(self, losses: Any, dtype: np.dtype) -> Any:
-        if self._range() is None:
-            return stage_unbounded(losses, dtype)
-        return jax.tree.map(as_floats, losses)
-
-    def _screen(self, loss: Any, dtype: np.dtype) -> tuple[Loss, Array]:
-        return screen_loss(loss, dtype, None if self._range() is None else self._units(dtype))
-
-    def _in_callers_units(self, paid: Array) -> Array:
-        units = self._units(paid.dtype)
-        return units.origin + units.width * paid
-
-    def _check_dtype(self, dtype: np.dtype) -> None:
-        check_range(self._range(), dtype)
+    def _without_offset(self) -> "DensityLearner":
+        if self._losses.range is None:
+            return self
+        low, high = self._losses.range
+        origin, moved = jnp.clip(0.0, low, high), copy.copy(self)
+        moved._set(loss_range=(low - origin, high - origin))
+        return moved
 
     def _read_comparator(self, comparator: Any) -> Any:
         return arguments.density_matrix("comparator", comparator, self.dim)
@@ -83,15 +69,28 @@ class DensityLearner(Learner):
     def _regret(self, state: State, comparator: Array | None) -> Array:
         S = state.private.regret.total
         regret = spectral.decompose(S).values[-1] if comparator is None else pairing(comparator, S)
-        return regret * self._units(S.dtype).width
+        return regret * self._losses.units(S.dtype).width
 
     @jax.jit
     def _bound(self, state: State, comparator: Array | None) -> Array:
         X, weights, shortfall = resolve_comparator(state, comparator)
-        log_prior = getattr(state.private, "log_prior", uniform(self.dim, state.play.dtype).log)
-        divergence = jnp.maximum(negative_entropy(weights) - pairing(X, log_prior), 0)
-        guarantee = self._guarantee(state, Comparator(X, divergence))
-        return (guarantee + shortfall) * self._units(state.play.dtype).width
+        divergence = negative_entropy(weights) - pairing(X, self._log_prior(state))
+        guarantee = self._guarantee(state, Comparator(X, jnp.maximum(divergence, 0)))
+        S = state.private.regret.total
+        return (guarantee + shortfall + rounding_in(S)) * self._losses.units(S.dtype).width
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class LearnerWithPrior(DensityLearner):
+    """A density learner whose first play can be chosen."""
+
+    prior: Matrix | None = fields.prior()
+
+    def _with_prior(self, prior: Array | None) -> "LearnerWithPrior":
+        return dataclasses.replace(self, prior=prior)
+
+    def _log_prior(self, state: State) -> Array:
+        return state.private.log_prior
 
 
 class Prior(NamedTuple):
@@ -112,10 +111,19 @@ def prior_or_uniform(prior: Matrix | None, dim: int, dtype: np.dtype) -> Prior:
     check_castable("prior", prior, dtype)
     U = unit_trace(jnp.asarray(prior, dtype))
     values, vectors = spectral.decompose(U)
-    # Rounding can take a tiny eigenvalue to 0 or below; `abs` keeps it of the same order.
+    # A late play has eigenvalues that rounding took to 0 or below. `abs` keeps their order of size.
     floor = jnp.finfo(dtype).tiny
     spectrum = spectral.Spectrum(jnp.maximum(jnp.abs(values), floor), vectors)
-    return Prior(U, spectral.logarithm(U, spectrum))
+    valid = values[0] >= -2 * tolerance_of(prior.dtype, dtype)  # a traced prior was not checked
+    return Prior(*(jnp.where(valid, x, jnp.nan) for x in (U, spectral.logarithm(U, spectrum))))
+
+
+def rounding_in(S: Array) -> Array:
+    """An allowance for the rounding in a regret that is read from S: 8 eps times its norm.
+
+    On easy data a bound stops growing, and S does not.
+    """
+    return (8 * epsilon(S.dtype) * jnp.abs(S)).sum(-1).max(-1)
 
 
 def pairing(comparator: Array, matrix: Array) -> Array:
@@ -143,13 +151,3 @@ def resolve_comparator(state: State, comparator: Array | None) -> Resolved:
     weights = spectral.top_shares(spectrum.values, 1)
     shortfall = (weights * (spectrum.values[-1] - spectrum.values)).sum()
     return Resolved(spectral.top_projector(S, spectrum, 1), weights, shortfall)
-
-
-def provisional_sums(state: State, losses: Loss) -> tuple[Array, Array, Array]:
-    """For a block: each loss, each regret matrix if the play stood still, and S after each round.
-
-    The true S differs from that by a multiple of I, so it has the same eigenvectors.
-    """
-    matrices = jax.vmap(Loss.matrix)(losses)
-    regrets = jax.vmap(regret_of, (None, 0))(state.play, matrices)
-    return matrices, regrets, state.private.regret.total[None] + running_sums(regrets)

@@ -9,13 +9,19 @@ from jax import Array
 
 from matrix_online._backend.dtypes import real_dtype
 from matrix_online._core import fields
+from matrix_online._core.faults import Fault, first_fault, first_of, unless_finite
 from matrix_online._core.state import State, Update
 from matrix_online._inputs import custom
 from matrix_online._linalg.arrays import hermitian_part, trace
 from matrix_online._linalg.chebyshev import in_unit_range
 from matrix_online._linalg.sums import Sum
 from matrix_online.density._base import Comparator, DensityLearner
-from matrix_online.density._losses import Loss, expected_loss, is_hermitian, regret_of
+from matrix_online.density._losses import (
+    HermitianLosses,
+    expected_loss,
+    is_hermitian,
+    regret_of,
+)
 
 # Wide enough for the rounding of TF32 products: the check is for mistakes, such as a missing trace.
 _PLAY_TOLERANCE = 1e-2
@@ -63,31 +69,34 @@ class Custom(DensityLearner):
     step_fn: custom.StepFn = fields.function("(own, loss)")
     bound_fn: custom.BoundFn | None = fields.function("(own, comparator)", None)
 
+    _saved_name = "Custom"
+
+    @property
+    def _losses(self) -> HermitianLosses:
+        return HermitianLosses(self.dim, keeps_identity=True)
+
     def _start(self, dtype: np.dtype) -> tuple[Array, CustomState]:
         own, W = custom.start(self.init_fn, self.dim, dtype)
-        return _density_or_nan(W), CustomState(Sum.zeros(W.shape, dtype), own)
+        return jnp.where(_fault_of(W) == 0, W, jnp.nan), CustomState(Sum.zeros(W.shape, dtype), own)
 
-    def _update(self, state: State, loss: Loss) -> Update:
-        old, L = state.private, loss.matrix()
+    def _update(self, state: State, L: Array) -> Update:
+        old = state.private
         own, W = custom.step(self.step_fn, old.own, L, self.dim, L.dtype)
         S = old.regret.plus(regret_of(state.play, L))
-        # A bad first play, or a sum that overflowed, shows in S.
-        W = jnp.where(jnp.isfinite(S.total).all(), _density_or_nan(W), jnp.nan)
-        return Update(W, CustomState(S, own), expected_loss(state.play, L))
+        first_play = unless_finite(state.play, fault=Fault.BAD_FIRST_PLAY)
+        fault = first_of(first_play, unless_finite(S.total), _fault_of(W))
+        return Update(W, CustomState(S, own), expected_loss(state.play, L), fault)
 
     def _guarantee(self, state: State, comparator: Comparator) -> Array:
         return custom.bound(self.bound_fn, state.private.own, comparator.matrix, state.play.dtype)
 
-    def _closes_over_tracer(self) -> bool:
-        return custom.holds_tracer(self.init_fn, self.step_fn, self.dim, lambda W: W)
 
-
-def _density_or_nan(W: Array) -> Array:
-    """NaN is how a learner tells the protocol to reject a round."""
+def _fault_of(W: Array) -> Array:
+    """The first way in which W is not a density matrix."""
     tolerance = jnp.asarray(_PLAY_TOLERANCE, real_dtype(W.dtype))
-    valid = (
-        is_hermitian(W, tolerance)
-        & (jnp.abs(trace(W) - 1) <= tolerance)
-        & in_unit_range(hermitian_part(W), tolerance)
+    return first_fault(
+        (jnp.isfinite(W).all(), Fault.PLAY_NOT_FINITE),
+        (is_hermitian(W, tolerance), Fault.PLAY_NOT_HERMITIAN),
+        (jnp.abs(trace(W) - 1) <= tolerance, Fault.PLAY_TRACE),
+        (in_unit_range(hermitian_part(W), tolerance), Fault.PLAY_NEGATIVE),
     )
-    return jnp.where(valid, W, jnp.nan)

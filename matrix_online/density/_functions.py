@@ -19,7 +19,7 @@ from matrix_online._inputs.arrays import as_floats, square_matrix
 from matrix_online._linalg import spectral
 from matrix_online._linalg.arrays import adjoint, hermitian_part, inner, matmul, scale
 from matrix_online._linalg.gibbs import gibbs_state, gibbs_states
-from matrix_online.density._losses import as_matrix, is_hermitian, parse_loss, regret_of
+from matrix_online.density._losses import HermitianLosses, as_matrix, is_hermitian, regret_of
 
 
 def gibbs(A: Any, *, method: Method = "auto") -> Array:
@@ -46,7 +46,7 @@ def regret_matrix(W: Any, L: Any) -> Array:
         [-0.5  0.5]
     """
     W = square_matrix("W", W)
-    return _regret_matrix(W, jax.tree.map(as_floats, parse_loss("L", L, (), len(W))))
+    return _regret_matrix(W, jax.tree.map(as_floats, HermitianLosses(len(W)).read("L", L, ())))
 
 
 def relative_entropy(W: Any, U: Any = None) -> Array:

@@ -1,7 +1,6 @@
 """Matrix Hedge."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,25 +11,31 @@ import numpy as np
 from jax import Array
 
 from matrix_online._backend.dtypes import real_dtype
-from matrix_online._backend.transforms import closes_over_tracer
 from matrix_online._backend.tuning import METHODS, Method
 from matrix_online._core import fields
-from matrix_online._core.fields import Interval, Matrix, Scalar
-from matrix_online._core.state import Parallel, Shortcuts, State, Update, saturating_add
+from matrix_online._core.faults import Fault, first_of, unless_finite
+from matrix_online._core.fields import Interval, Scalar
+from matrix_online._core.state import (
+    Block,
+    FastPaths,
+    State,
+    Update,
+    saturating_add,
+)
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import shaped
 from matrix_online._linalg.arrays import scale, unit_trace
 from matrix_online._linalg.gibbs import gibbs_state, gibbs_states
 from matrix_online._linalg.spectral import decompose
-from matrix_online._linalg.sums import Sum, before_each_round, running_sums
+from matrix_online._linalg.sums import Sum, before_each_round, discounted_totals, running_sums
 from matrix_online._rules.rates import rounded_up
 from matrix_online.density._base import (
     Comparator,
-    DensityLearner,
+    LearnerWithPrior,
     prior_or_uniform,
-    provisional_sums,
 )
-from matrix_online.density._losses import Loss, expected_loss, regret_of
+from matrix_online.density._blocks import provisional_regrets
+from matrix_online.density._losses import HermitianLosses, expected_loss, regret_of
 
 
 class HedgeState(NamedTuple):
@@ -49,7 +54,7 @@ def _read_rate(name: str, value: Any, _: Any) -> Scalar | None:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Hedge(DensityLearner):
+class Hedge(LearnerWithPrior):
     """Matrix Hedge, also called matrix exponentiated gradient or matrix multiplicative weights.
 
     Round t plays exp(ln U - rate_t (L_1 + .. + L_{t-1})), scaled to trace one.
@@ -78,17 +83,22 @@ class Hedge(DensityLearner):
         Bregman Projection" (2005); Warmuth and Kuzmin, "Online Variance Minimization" (2006).
     """
 
-    learning_rate: Scalar | None = fields.converted(_read_rate, None)
+    learning_rate: Scalar | None = fields.converted(_read_rate, None, fits=fields.is_positive)
     horizon: Scalar | None = fields.horizon()
     schedule: Callable[[Array], Any] | None = fields.function("the count", None)
-    prior: Matrix | None = fields.prior()
     loss_range: Interval = fields.loss_range()
     method: Method = fields.method(METHODS)
+
+    _saved_name = "Hedge"
 
     def _check(self) -> None:
         arguments.at_most_one(
             learning_rate=self.learning_rate, horizon=self.horizon, schedule=self.schedule
         )
+
+    @property
+    def _losses(self) -> HermitianLosses:
+        return HermitianLosses(self.dim, self.loss_range)
 
     def _rate(self, rounds: Array, dtype: np.dtype) -> Array:
         """The rate of the play that follows `rounds` rounds."""
@@ -111,8 +121,8 @@ class Hedge(DensityLearner):
         regret, slack = Sum.zeros(prior.shape, dtype), Sum.zeros((), real)
         return prior, HedgeState(regret, log_prior, -least, slack, zero, jnp.array(True))
 
-    def _update(self, state: State, loss: Loss) -> Update:
-        old, matrix = state.private, loss.matrix()
+    def _update(self, state: State, matrix: Array) -> Update:
+        old = state.private
         rate = self._rate(state.rounds, matrix.dtype)
         cost, temperature = _bound_increment(rate, old.temperature, old.depth)
         new = old._replace(
@@ -123,7 +133,10 @@ class Hedge(DensityLearner):
         )
         next_rate = self._rate(saturating_add(state.rounds, jnp.int32(1)), matrix.dtype)
         play = gibbs_state(old.log_prior + scale(next_rate, new.regret.total), self.method)
-        return Update(play, new, expected_loss(state.play, matrix))
+        fault = first_of(
+            unless_finite(rate, next_rate, fault=Fault.BAD_SETTING), unless_finite(play)
+        )
+        return Update(play, new, expected_loss(state.play, matrix), fault)
 
     def _guarantee(self, state: State, comparator: Comparator) -> Array:
         own = state.private
@@ -133,16 +146,14 @@ class Hedge(DensityLearner):
             jnp.inf,
         )
 
-    def _closes_over_tracer(self) -> bool:
-        rate = functools.partial(self._rate, dtype=np.dtype("float32"))
-        return self.schedule is not None and closes_over_tracer(rate, np.int32(0))
+    def _fast_paths(self) -> FastPaths:
+        return FastPaths(Block(self._update_block, "one pass"))
 
-    def _shortcuts(self) -> Shortcuts:
-        return Shortcuts(parallel=Parallel(self._update_block, "one pass"))
-
-    def _update_block(self, state: State, losses: Loss, valid: Array) -> tuple[Update, Array]:
+    def _update_block(self, state: State, matrices: Array, valid: Array) -> tuple[Update, Array]:
+        """The plays do not depend on multiples of I in S, so they are one batch of Gibbs states."""
         old, dtype = state.private, state.play.dtype
-        matrices, _, totals = provisional_sums(state, losses)
+        regrets = provisional_regrets(state.play, matrices, valid)
+        totals = discounted_totals(old.regret.total, regrets, None)
         rate_after = jax.vmap(lambda rounds: self._rate(rounds, dtype))
         counts = running_sums(valid.astype(jnp.int32))
         exponents = scale(rate_after(saturating_add(state.rounds, counts)), totals)
@@ -157,7 +168,7 @@ class Hedge(DensityLearner):
             rates, before_each_round(old.temperature, temperatures), old.depth
         )[0]
         new = old._replace(
-            regret=old.regret.plus(jax.vmap(regret_of)(plays, matrices).sum(0)),
+            regret=old.regret.plus(scale(valid, jax.vmap(regret_of)(plays, matrices)).sum(0)),
             slack=old.slack.plus(jnp.where(used, costs, 0).sum()),
             temperature=temperatures[counts[-1] - 1],
             certified=old.certified & (rates > 0).all(where=used),

@@ -1,4 +1,4 @@
-"""Hermitian losses, dense or low-rank: reading them, checking them, and polynomials of them."""
+"""Hermitian losses, dense or low-rank: reading them, and checking their values."""
 
 import dataclasses
 import functools
@@ -15,19 +15,24 @@ from matrix_online._backend.pytree import STATIC, Pytree
 from matrix_online._backend.transforms import is_traced
 from matrix_online._core.faults import Fault, first_fault
 from matrix_online._core.fields import Interval
-from matrix_online._inputs import arguments, containers
-from matrix_online._inputs.arrays import as_array, as_floats, check_shape, shaped
+from matrix_online._core.losses import LossFormat, Offset, Screened
+from matrix_online._inputs import arguments, narrowing
+from matrix_online._inputs.arrays import ShapeError, as_array, as_floats, check_shape
 from matrix_online._linalg import arrays
 from matrix_online._linalg.arrays import adjoint, matmul, scale, shift
 from matrix_online._linalg.chebyshev import in_unit_range
+
+_VECTORS_ARE_DIAGONALS = (
+    "For a vector v with a loss for each of dim experts, pass the diagonal matrix np.diag(v); "
+    "the diagonal of the play is then a probability vector."
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class LowRank(Pytree):
     """The loss `shift * I + scale * factor @ factor^H`, without the matrix.
 
-    With `method="eigh"` or `"matmul"`, its check, square and logarithm cost O(d^2 k), not O(d^3).
-    The native kernel forms the matrix first.
+    A stream takes O(d k) memory a round, not O(d^2).
 
     Args:
         factor: `(dim, k)`, or `(T, dim, k)` for a stream. It is the only leaf.
@@ -57,35 +62,6 @@ class LowRank(Pytree):
         self._set(factor=factor, **numbers)
 
 
-class Loss(NamedTuple):
-    """A screened loss L. A polynomial p of L is `expand(p(core))`.
-
-    For a dense loss the core is L. For L = aI + b F F^H it is the small matrix
-    [[aI + b F^H F, bI], [0, aI]]: p of that holds p(a) at the bottom right, and at the top right
-    the M with p(L) = p(a) I + F M F^H.
-    """
-
-    core: Array
-    factor: Array | None = None
-
-    def expand(self, polynomial: Array) -> Array:
-        if self.factor is None:
-            return polynomial
-        rank = self.factor.shape[-1]
-        left, right = self.factor, matmul(polynomial[:rank, rank:], adjoint(self.factor))
-        if rank == 1:  # XLA would fuse an outer product into each reader, which is slower
-            left, right = jnp.pad(left, ((0, 0), (0, 1))), jnp.pad(right, ((0, 1), (0, 0)))
-        return shift(matmul(left, right), polynomial[-1, -1])
-
-    def matrix(self) -> Array:
-        return self.expand(self.core)
-
-    def regret_and_square(self, paid: Array) -> tuple[Array, Array]:
-        """R = paid I - L, and R^2."""
-        regret = shift(-self.core, paid)
-        return self.expand(regret), self.expand(arrays.square_product(regret, regret))
-
-
 class Units(NamedTuple):
     """A learner with a loss range sees (L - origin I) / width.
 
@@ -104,20 +80,91 @@ class Units(NamedTuple):
         origin, width = jnp.clip(jnp.zeros_like(low), low, high), high - low
         return cls(origin, width, (low - origin) / width, jnp.maximum(-low, high) / width)
 
+    def convert(self, loss: Array) -> Array:
+        return scale(1 / self.width, shift(loss, -self.origin))
+
     def tolerance(self, given: np.dtype) -> Array:
         """How far rounding may take a loss of that dtype outside the range, in widths."""
         eps = max(epsilon(given), epsilon(self.reach.dtype))
         return jnp.maximum(LEAST_TOLERANCE, 4 * eps * self.reach)
 
 
-def check_range(loss_range: Interval | None, dtype: np.dtype) -> None:
-    """The width of a range, and its reciprocal, must be normal numbers of the dtype."""
-    if loss_range is not None and all(isinstance(end, float) for end in loss_range):
-        _check_ends(*loss_range, dtype)
+@dataclasses.dataclass(frozen=True)
+class HermitianLosses(LossFormat):
+    """Matrices, or `LowRank`. With a `range`, which must hold their eigenvalues, a learner sees
+    them in the `Units` of that range."""
+
+    dim: int
+    range: Interval | None = None
+    keeps_identity: bool = False  # whether the learner must see a loss's multiple of I
+
+    takes_gradients = True
+
+    def units(self, dtype: DTypeLike) -> Units:
+        return Units.of(self.range, dtype)
+
+    def read(self, name: str, value: Any, leading: tuple[str, ...]) -> Any:
+        if leading and isinstance(value, list | tuple):
+            if not value:
+                return np.zeros((0, self.dim, self.dim))
+            if isinstance(value[0], LowRank):
+                value = _stack(name, value)
+        if isinstance(value, LowRank):
+            check_shape(f"{name}.factor", value.factor, (*leading, self.dim, "k"))
+            return value
+        matrices = as_array(name, value)
+        try:
+            check_shape(name, matrices, (*leading, self.dim, self.dim))
+        except ShapeError as error:
+            if matrices.shape[len(leading) :] != (self.dim,):
+                raise
+            raise ShapeError(f"{error} {_VECTORS_ARE_DIAGONALS}") from None
+        return matrices
+
+    def stage(self, losses: Any, dtype: np.dtype) -> Any:
+        losses = jax.tree.map(as_floats, losses)
+        if self.range is not None:
+            origin = 0.0 if is_traced(self.range) else float(sorted([0.0, *self.range])[1])
+            return _from_origin(losses, origin, dtype) if origin else losses
+        if isinstance(losses, LowRank):
+            return losses if self.keeps_identity else _from_origin(losses, losses.shift, dtype)
+        if not narrowing.loses_digits(losses, dtype):
+            return losses
+        if self.keeps_identity:
+            return narrowing.without_underflow(losses)
+        amounts = narrowing.large_identity_parts(losses)
+        return Offset(narrowing.without_underflow(losses, amounts), narrowing.narrowed(amounts))
+
+    def screen(self, loss: Any, dtype: np.dtype) -> Screened:
+        return screen_loss(loss, dtype, None if self.range is None else self.units(dtype))
+
+    def example(self) -> np.ndarray:
+        return np.zeros((self.dim, self.dim), np.float32)
+
+    def check_dtype(self, dtype: np.dtype) -> None:
+        if self.range is not None and all(isinstance(end, float) for end in self.range):
+            _check_ends(*self.range, dtype)
+
+    def unscale(self, paid: Array) -> Array:
+        units = self.units(paid.dtype)
+        return units.origin + units.width * paid
+
+
+def _from_origin(losses: Any, origin: float, dtype: np.dtype) -> Any:
+    """The losses less `origin` I, wherever that saves digits."""
+    real = real_dtype(dtype)
+    if isinstance(losses, LowRank) and origin:
+        rest: Any = LowRank(losses.factor, losses.scale, losses.shift - origin)
+        return Offset(rest, np.full(losses.factor.shape[:-2], origin, real))
+    if narrowing.loses_digits(losses, dtype):
+        amounts = np.full(losses.shape[:-2], origin)
+        return Offset(narrowing.narrowed_less(losses, amounts), narrowing.narrowed(amounts))
+    return losses
 
 
 @functools.lru_cache
 def _check_ends(low: float, high: float, dtype: np.dtype) -> None:
+    """The width of a range, and its reciprocal, must be normal numbers of the dtype."""
     real = np.finfo(dtype)
     with np.errstate(all="ignore"):
         width = real.dtype.type(high) - real.dtype.type(low)
@@ -129,18 +176,6 @@ def _check_ends(low: float, high: float, dtype: np.dtype) -> None:
         )
 
 
-def parse_loss(name: str, losses: Any, leading: tuple[str, ...], dim: int) -> Any:
-    if leading and isinstance(losses, list | tuple):
-        if not losses:
-            return np.zeros((0, dim, dim))
-        if isinstance(losses[0], LowRank):
-            losses = _stack(name, losses)
-    if isinstance(losses, LowRank):
-        check_shape(f"{name}.factor", losses.factor, (*leading, dim, "k"))
-        return losses
-    return shaped(name, losses, (*leading, dim, dim))
-
-
 def _stack(name: str, losses: Any) -> LowRank:
     forms = {(loss.scale, loss.shift) if isinstance(loss, LowRank) else None for loss in losses}
     if len(forms) > 1:
@@ -148,69 +183,36 @@ def _stack(name: str, losses: Any) -> LowRank:
     return LowRank([loss.factor for loss in losses], losses[0].scale, losses[0].shift)
 
 
-def stage_unbounded(losses: Any, dtype: np.dtype) -> Any:
-    """Stages losses for a learner with no range, which takes its scale from them.
-
-    A loss too small for single precision would arrive as 0, without a word. It is raised to a size
-    that just fits. The learner then refuses a stream of such losses by name, and beside larger
-    losses it still counts for nothing.
-    """
-    losses = jax.tree.map(as_floats, losses)
-    if not isinstance(losses, np.ndarray) or epsilon(losses.dtype) >= epsilon(dtype):
-        return losses
-    narrow: Any = np.dtype(np.complex64 if losses.dtype.kind == "c" else np.float32)
-    try:
-        with np.errstate(all="ignore", under="raise"):
-            return containers.private_copy(losses, narrow)
-    except FloatingPointError:
-        tiny, sizes = float(np.finfo(narrow).tiny), np.abs(losses).max((-2, -1), keepdims=True)
-        with np.errstate(all="ignore"):
-            vanishes = (sizes > 0) & (sizes < tiny)
-            return np.where(vanishes, losses / sizes * (1024 * tiny), losses).astype(narrow)
-
-
 def as_matrix(loss: Any, dtype: np.dtype) -> Array:
     if not isinstance(loss, LowRank):
         return loss.astype(dtype)
     factor = loss.factor.astype(dtype)
+    if factor.shape[-1] == 1:  # XLA would fuse an outer product into each reader, which is slower
+        factor = jnp.pad(factor, [(0, 0)] * (factor.ndim - 1) + [(0, 1)])
     return shift(loss.scale * matmul(factor, adjoint(factor)), loss.shift)
 
 
-def screen_loss(loss: Any, dtype: np.dtype, units: Units | None) -> tuple[Loss, Array]:
-    """The loss in the learner's units, or 0 if invalid; and its fault. None allows any range."""
+def screen_loss(loss: Any, dtype: np.dtype, units: Units | None) -> Screened:
+    """The loss as a matrix in the learner's units, or 0 if invalid. None allows any range."""
     given = loss.factor if isinstance(loss, LowRank) else loss
-    if isinstance(loss, LowRank) and 0 < given.shape[1] < given.shape[0]:
-        factor = _finite_or_zero(given.astype(dtype))
-        # The eigenvalues of L are those of this Gram form; a column of zeros adds `shift`.
-        padded = LowRank(jnp.pad(adjoint(factor), ((0, 1), (0, 0))), loss.scale, loss.shift)
-        gram, fault = _screen_matrix(as_matrix(padded, dtype), given.dtype, units)
-        fault = first_fault(
-            (jnp.isfinite(given.astype(dtype)).all(), Fault.NOT_FINITE), (fault == 0, fault)
-        )
-        width = 1 if units is None else units.width
-        identity = jnp.eye(len(gram) - 1, dtype=dtype)
-        core = jnp.block(
-            [
-                [gram[:-1, :-1], scale(loss.scale / width, identity)],
-                [0 * identity, gram[-1, -1] * identity],
-            ]
-        )
-        return Loss(jnp.where(fault == 0, core, 0), jnp.where(fault == 0, factor, 0)), fault
-    matrix, fault = _screen_matrix(as_matrix(loss, dtype), given.dtype, units)
-    return Loss(matrix), fault
-
-
-def _finite_or_zero(a: Array) -> Array:
-    return jnp.where(jnp.isfinite(a), a, 0)
+    if not isinstance(loss, LowRank) or not 0 < given.shape[1] < given.shape[0]:
+        return Screened.whole(*_screen_matrix(as_matrix(loss, dtype), given.dtype, units))
+    # This small Gram form has the eigenvalues of L. A row of zeros adds `shift` to them.
+    factor = given.astype(dtype)
+    gram = LowRank(jnp.pad(adjoint(factor), ((0, 1), (0, 0))), loss.scale, loss.shift)
+    fault = _screen_matrix(as_matrix(gram, dtype), given.dtype, units)[1]
+    matrix = as_matrix(LowRank(jnp.where(fault == 0, factor, 0), loss.scale, loss.shift), dtype)
+    matrix = matrix if units is None else units.convert(matrix)
+    return Screened.whole(jnp.where(fault == 0, matrix, 0), fault)
 
 
 def _screen_matrix(matrix: Array, given: np.dtype, units: Units | None) -> tuple[Array, Array]:
     finite = jnp.isfinite(matrix).all()
-    matrix = _finite_or_zero(matrix)
+    matrix = jnp.where(jnp.isfinite(matrix), matrix, 0)
     if units is None:
         tolerance = tolerance_of(given, matrix.dtype) * jnp.abs(matrix).max()
     else:
-        matrix = scale(1 / units.width, shift(matrix, -units.origin))
+        matrix = units.convert(matrix)
         tolerance = units.tolerance(given)
     tests = [(finite, Fault.NOT_FINITE), (is_hermitian(matrix, tolerance), Fault.NOT_HERMITIAN)]
     matrix = arrays.hermitian_part(matrix)

@@ -9,15 +9,15 @@ from jax import Array
 
 from matrix_online._backend import kernel
 from matrix_online._backend.dtypes import real_dtype, tolerance_of
-from matrix_online._core.state import Native, Outcome, State
+from matrix_online._core.state import Kernel, Outcome, State
 from matrix_online._linalg.exponential import polynomial_for_kernel
 from matrix_online._rules.rates import Rates
 from matrix_online.density._losses import Units, as_matrix
 
 
-def second_order_offer(learner: Any) -> Native:
+def second_order_offer(learner: Any) -> Kernel:
     """For Squint and iProd: `kernel/second_order.h`."""
-    return Native(_second_order_rounds, "second_order", learner.method)
+    return Kernel(_second_order_rounds, "second_order", learner.method)
 
 
 def _second_order_rounds(
@@ -41,9 +41,9 @@ def _second_order_rounds(
     return new._replace(private=own._replace(sums=sums, log_partitions=log_partitions)), outcome
 
 
-def adahedge_offer(learner: Any) -> Native:
+def adahedge_offer(learner: Any) -> Kernel:
     """`kernel/adahedge.h`."""
-    return Native(_adahedge_rounds, "adahedge", learner.method)
+    return Kernel(_adahedge_rounds, "adahedge", learner.method)
 
 
 def _adahedge_rounds(

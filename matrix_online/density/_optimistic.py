@@ -1,35 +1,45 @@
 """AdaHedge that leans on a guess of the next loss."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
+from jax import Array, lax
 
 from matrix_online._backend.dtypes import real_dtype
 from matrix_online._backend.pytree import stable_method
+from matrix_online._backend.transforms import varying_like
 from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
 from matrix_online._core import fields
-from matrix_online._core import learner as core
-from matrix_online._core.faults import first_fault
 from matrix_online._core.learner import compiled_step, read_loss, read_state_for_step
-from matrix_online._core.state import State, Update
-from matrix_online._inputs.arrays import check_castable
-from matrix_online._linalg.arrays import centre
-from matrix_online._linalg.spectral import Spectrum, decompose
-from matrix_online._linalg.sums import Sum
-from matrix_online.density._base import Comparator, DensityLearner, uniform
-from matrix_online.density._losses import expected_loss, regret_of, screen_loss
+from matrix_online._core.losses import Offset, Screened
+from matrix_online._core.state import Block, FastPaths, State, Update
+from matrix_online._linalg.arrays import centre, shift, size_of
+from matrix_online._linalg.spectral import Spectrum
+from matrix_online._linalg.sums import Sum, discounted_totals
+from matrix_online.density._base import (
+    Comparator,
+    LearnerWithPrior,
+    prior_or_uniform,
+)
+from matrix_online.density._blocks import (
+    PRIOR_HAS_NO_BLOCK,
+    EigenRound,
+    decompose_all,
+    in_scale,
+    provisional_regrets,
+)
+from matrix_online.density._losses import HermitianLosses, expected_loss, regret_of, screen_loss
 from matrix_online.density._self_tuning import (
-    gap_between,
     gaps_of,
     gibbs_bound,
     gibbs_play,
-    size_of,
-    underflow,
+    gibbs_weights,
+    with_prior,
 )
 
 
@@ -38,8 +48,8 @@ class OptimisticState(NamedTuple):
     gaps: Sum  # Delta, the sum of the gaps that are positive
     signed_gaps: Sum  # E, the sum of all the gaps
     hint: Array  # H, less its mean eigenvalue
-    spectrum: Spectrum  # of S
-    hinted_spectrum: Spectrum  # of S - H
+    spectrum: Spectrum  # of S, plus ln U / rate if there is a prior
+    hinted_spectrum: Spectrum  # of that, less H
 
 
 class Hinted(NamedTuple):
@@ -49,21 +59,33 @@ class Hinted(NamedTuple):
     hint: Any
 
 
+class HintedLosses(HermitianLosses):
+    """Hermitian losses, each of which may come with a hint."""
+
+    def screen(self, loss: Any, dtype: np.dtype) -> Screened:
+        given = loss if isinstance(loss, Hinted) else Hinted(loss, None)
+        screened = screen_loss(given.loss, dtype, None)
+        if given.hint is None:
+            return screened._replace(loss=Hinted(screened.loss, screened.loss))
+        hint = screen_loss(given.hint, dtype, None)
+        return screened._replace(loss=Hinted(screened.loss, hint.loss)).rejected_for(hint.fault)
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Optimistic(DensityLearner):
+class Optimistic(LearnerWithPrior):
     """AdaHedge with a hint: a guess H of the next loss. It pays only for the guess's errors.
 
-    It plays W proportional to exp(rate (S - H)), where S sums the regret matrices. The rate is
-    ln d / Delta. Here a round's gap can be negative: E sums all gaps, and Delta the positive ones.
+    It plays W proportional to exp(ln U + rate (S - H)), where S sums the regret matrices. The rate
+    is ln d / Delta. A round's gap can be negative: E sums all gaps, and Delta the positive ones.
 
-    The regret against X is at most E + Delta KL(X, I/d) / ln d, which can be negative. That is at
-    most sqrt(ln d sum e_t^2) + 2 max e_t, where e_t is the spread of the eigenvalues of L_t - H_t.
-    Until a loss tells two directions apart, the play is I/d and hints count as 0. It needs no loss
-    range. A round costs one batch of two eigendecompositions. docs/guarantees.md has the proof.
+    The regret against X is at most E + Delta KL(X, U) / ln d, which can be negative. With U = I/d
+    that is at most sqrt(ln d sum e_t^2) + 2 max e_t, where e_t is the spread of the eigenvalues of
+    L_t - H_t. Until a loss tells two directions apart, the play is U and hints count as 0. It needs
+    no loss range. A round costs two eigendecompositions, or four with a prior.
 
     Args:
         dim: The size d of the matrices, at least 2.
-        method: As for `AdaHedge`.
+        prior, method: As for `AdaHedge`.
 
     Examples:
         >>> import matrix_online as mo
@@ -74,6 +96,8 @@ class Optimistic(DensityLearner):
     """
 
     method: Decomposition = fields.method(DECOMPOSITIONS)
+
+    _saved_name = "Optimistic"
 
     @stable_method
     def step(self, state: State, loss: Any, hint: Any = None) -> tuple[State, Array]:
@@ -94,50 +118,107 @@ class Optimistic(DensityLearner):
         dtype = state.play.dtype
         loss = read_loss(self, loss, dtype)
         if hint is not None:
-            hint = self._parse("hint", hint, ())
-            check_castable("hint", hint, dtype)
-            loss = Hinted(loss, core.stage(self, hint, dtype))
+            both = loss, read_loss(self, hint, dtype, "hint")
+            loss = Hinted(*(x.rest if isinstance(x, Offset) else x for x in both))
         return compiled_step(self, state, loss)
 
-    def _screen(self, loss: Any, dtype: np.dtype) -> tuple[Any, Array]:
-        given = loss if isinstance(loss, Hinted) else Hinted(loss, None)
-        L, fault = screen_loss(given.loss, dtype, None)
-        if given.hint is None:
-            return Hinted(L, None), fault
-        H, hint_fault = screen_loss(given.hint, dtype, None)
-        return Hinted(L, H), first_fault((fault == 0, fault), (hint_fault == 0, hint_fault))
+    @property
+    def _losses(self) -> HintedLosses:
+        return HintedLosses(self.dim)
+
+    def _log_prior(self, state: State) -> Array:
+        """Stored states have no field for it."""
+        return prior_or_uniform(self.prior, self.dim, state.play.dtype).log
 
     def _start(self, dtype: np.dtype) -> tuple[Array, OptimisticState]:
-        W, real = uniform(self.dim, dtype).matrix, real_dtype(dtype)
+        W, real = prior_or_uniform(self.prior, self.dim, dtype).matrix, real_dtype(dtype)
         spectrum = Spectrum(jnp.zeros(self.dim, real), jnp.eye(self.dim, dtype=dtype))
         S, Delta, E = Sum.zeros(W.shape, dtype), Sum.zeros((), real), Sum.zeros((), real)
         return W, OptimisticState(S, Delta, E, jnp.zeros_like(W), spectrum, spectrum)
 
     def _update(self, state: State, loss: Hinted) -> Update:
-        old, W, L = state.private, state.play, loss.loss.matrix()
-        S = old.regret.plus(regret_of(W, L))
-        H = centre(L if loss.hint is None else loss.hint.matrix())
-        both = jax.vmap(lambda A: decompose(A, self.method))(jnp.stack([S.total, S.total - H]))
-        spectrum, hinted = (Spectrum(both.values[i], both.vectors[i]) for i in (0, 1))
+        old, W, L, H = state.private, state.play, loss.loss, centre(loss.hint)
+        S, log_U = old.regret.plus(regret_of(W, L)), self._log_prior(state)
 
-        # The gap is M(new S) - M(old S). Its stable form must start from the matrix whose Gibbs
-        # state was played, which is old S - old H. So it is a difference of two gaps from there.
-        gaps = gaps_of(old.gaps, self.dim)
-        to_new = gap_between(old.hinted_spectrum, spectrum, regret_of(W, L - old.hint), gaps)
-        to_old = gap_between(old.hinted_spectrum, old.spectrum, regret_of(W, -old.hint), gaps)
-        gap = to_new - to_old
-        new_gaps = gaps.plus(jnp.maximum(gap, 0), spectrum.values[-1], size_of(L))
-        E = optax.tree.where(gaps.started, old.signed_gaps.plus(gap), new_gaps.sum)
+        def score_and_spectra(Delta: Sum) -> tuple[Array, Spectrum]:
+            gaps = gaps_of(Delta, self.dim)
+            score = S.total if self.prior is None else with_prior(S.total, gaps, log_U)
+            return score, decompose_all(jnp.stack([score, score - H]), self.method)
 
-        next_W = gibbs_play(new_gaps, S.total - H, hinted, W)
-        next_W = jnp.where(jnp.isfinite(E.total), next_W, jnp.nan)  # an overflow must show here
-        private = OptimisticState(S, new_gaps.sum, E, H, spectrum, hinted)
-        return Update(next_W, private, expected_loss(W, L))
+        score, spectra = score_and_spectra(old.gaps)
+        seen = _steps(W, old.hint, L, old.hinted_spectrum, old.spectrum, spectra.part(0))
+        Delta, E = self._learn(old.gaps, old.signed_gaps, *seen, spectra.values[0, -1])
+        if self.prior is not None:  # the rate has changed, and with it the score
+            score, spectra = score_and_spectra(Delta)
+        next_W = gibbs_play(gaps_of(Delta, self.dim), score - H, spectra.part(1), W)
+        results = next_W, Delta.total, E.total, spectra.values
+        fault = gaps_of(old.gaps, self.dim).fault(size_of(L), results)
+        own = OptimisticState(S, Delta, E, H, spectra.part(0), spectra.part(1))
+        return Update(next_W, own, expected_loss(W, L), fault)
 
-    def _conflict(self, state: State, loss: Hinted) -> Array:
-        return underflow(gaps_of(state.private.gaps, self.dim), loss.loss.matrix())
+    def _learn(
+        self, Delta: Sum, E: Sum, to_new: EigenRound, to_old: EigenRound, regret: Array
+    ) -> tuple[Sum, Sum]:
+        """Adds the round's gap to Delta and E. Single rounds and blocks share this."""
+        gaps = gaps_of(Delta, self.dim)
+        gap = to_new.gap(gaps.temperature) - to_old.gap(gaps.temperature)
+        Delta = gaps.plus(jnp.maximum(gap, 0), regret, to_new.loss_size).sum
+        return Delta, optax.tree.where(gaps.started, E.plus(gap), Delta)
 
     def _guarantee(self, state: State, comparator: Comparator) -> Array:
         own = state.private
         gaps = gaps_of(own.gaps, self.dim)
         return gibbs_bound(own.signed_gaps.total, gaps, own.spectrum, comparator.divergence)
+
+    def _fast_paths(self) -> FastPaths:
+        if self.prior is not None:
+            return FastPaths(why_no_block=PRIOR_HAS_NO_BLOCK)
+        return FastPaths(Block(self._update_block, "one pass", matrices=2))
+
+    def _update_block(self, state: State, losses: Hinted, valid: Array) -> tuple[Update, Array]:
+        """`solve_block`, with a second stack: the provisional sums less their hints."""
+        old, W, Ls = state.private, state.play, losses.loss
+        Rs = provisional_regrets(W, Ls, valid)
+        totals = jnp.concatenate(
+            [old.regret.total[None], discounted_totals(old.regret.total, Rs, None)]
+        )
+        last_valid = lax.cummax(jnp.where(valid, jnp.arange(1, len(totals), dtype=jnp.int32), 0))
+        hints = jnp.concatenate([old.hint[None], centre(losses.hint)])[jnp.pad(last_valid, (1, 0))]
+        spectra = decompose_all(jnp.concatenate([totals, totals - hints]), self.method)
+        plain, hinted = spectra.part(slice(len(totals))), spectra.part(slice(len(totals), None))
+        before, after = slice(-1), slice(1, None)
+        steps = jax.vmap(functools.partial(_steps, W))(
+            hints[before], Ls, hinted.part(before), plain.part(before), plain.part(after)
+        )
+
+        def one_round(sums: tuple[Sum, Sum], now: Any) -> tuple[tuple[Sum, Sum], Array]:
+            (to_new, to_old), is_valid = now
+            weights = gibbs_weights(gaps_of(sums[0], self.dim), to_new.before)
+            regret = to_new.after[-1]  # read only while Delta is 0, when nothing is corrected
+            (to_new, with_loss), (to_old, of_hint) = (
+                to_new.corrected(weights),
+                to_old.corrected(weights),
+            )
+            new = optax.tree.where(is_valid, self._learn(*sums, to_new, to_old, regret), sums)
+            return new, jnp.where(is_valid, with_loss - of_hint, 0)
+
+        start = varying_like((old.gaps, old.signed_gaps), totals)
+        (Delta, E), corrections = lax.scan(one_round, start, (steps, valid))
+
+        S, offset = old.regret.plus(shift(Rs, corrections).sum(0)), corrections.sum()
+        plain, hinted = (Spectrum(x.values[-1] + offset, x.vectors[-1]) for x in (plain, hinted))
+        next_W = gibbs_play(gaps_of(Delta, self.dim), S.total - hints[-1], hinted, W)
+        own = OptimisticState(S, Delta, E, hints[-1], plain, hinted)
+        paid = jax.vmap(expected_loss, (None, 0))(W, Ls) + corrections
+        return Update(next_W, own, paid), in_scale(size_of(Ls), spectra.values, Delta, E)
+
+
+def _steps(
+    W: Array, hint: Array, L: Array, played: Spectrum, before: Spectrum, after: Spectrum
+) -> tuple[EigenRound, EigenRound]:
+    """A round's gap is M(new S) - M(old S). Its stable form must start from the matrix whose Gibbs
+    state was played, old S - hint. So it is the difference of the gaps of two steps from there."""
+    return (
+        EigenRound.between(played, after, regret_of(W, L - hint), L),
+        EigenRound.between(played, before, regret_of(W, -hint), L),
+    )

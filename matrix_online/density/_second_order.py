@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from matrix_online._core.state import State
 from matrix_online._linalg.sums import Sum
-from matrix_online.density._base import pairing, resolve_comparator
+from matrix_online.density._base import pairing
 
 
 class Sums(NamedTuple):
@@ -32,8 +31,3 @@ class SecondOrderState(NamedTuple):
 def variance_along(state: State, X: Array) -> Array:
     """tr(XQ)."""
     return jnp.maximum(pairing(X, state.private.sums.squares.total), 0)
-
-
-@jax.jit
-def variance_in_callers_units(state: State, comparator: Array | None, width: Array) -> Array:
-    return variance_along(state, resolve_comparator(state, comparator).matrix) * width**2

@@ -7,36 +7,27 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 
 from matrix_online._backend.dtypes import epsilon, real_dtype
-from matrix_online._backend.transforms import varying_like
 from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
 from matrix_online._core import fields
 from matrix_online._core.fields import Interval
-from matrix_online._core.state import Parallel, Shortcuts, State, Update
+from matrix_online._core.state import Block, FastPaths, State, Update
 from matrix_online._linalg import spectral
-from matrix_online._linalg.arrays import shift, unit_trace, weighted_sum
+from matrix_online._linalg.arrays import unit_trace, weighted_sum
 from matrix_online._linalg.spectral import Spectrum, decompose
-from matrix_online._linalg.sums import Sum, before_each_round
+from matrix_online._linalg.sums import Sum
 from matrix_online._rules.grid import Grid, grid_field
 from matrix_online._rules.rates import SQUINT, Rates, rounded_up
-from matrix_online.density._base import Comparator, DensityLearner, provisional_sums, uniform
-from matrix_online.density._losses import Loss, expected_loss, regret_of
+from matrix_online.density._base import Comparator, DensityLearner, uniform
+from matrix_online.density._blocks import solve_block
+from matrix_online.density._losses import HermitianLosses, expected_loss, regret_of
 
 
 class SharedSquintState(NamedTuple):
     regret: Sum  # S
     clock: Array  # V, the shared variance. Saved states fix this name.
-
-
-class BlockRound(NamedTuple):
-    """One round of a block, with S and R as if the play had stood still since the block began."""
-
-    values: Array  # the eigenvalues of S after the round
-    next_R_diagonal: Array  # the next round's R, along the eigenvectors of that S
-    valid: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,12 +59,18 @@ class SharedSquint(DensityLearner):
     loss_range: Interval = fields.loss_range()
     method: Decomposition = fields.method(DECOMPOSITIONS)
 
+    _saved_name = "SharedSquint"
+
+    @property
+    def _losses(self) -> HermitianLosses:
+        return HermitianLosses(self.dim, self.loss_range)
+
     def _start(self, dtype: np.dtype) -> tuple[Array, SharedSquintState]:
         W = uniform(self.dim, dtype).matrix
         return W, SharedSquintState(Sum.zeros(W.shape, dtype), jnp.zeros((), real_dtype(dtype)))
 
-    def _update(self, state: State, loss: Loss) -> Update:
-        old, L, rates = state.private, loss.matrix(), Rates.of(self.grid, state.play.dtype)
+    def _update(self, state: State, L: Array) -> Update:
+        old, rates = state.private, Rates.of(self.grid, state.play.dtype)
         S = old.regret.plus(regret_of(state.play, L))
         spectrum = decompose(S.total, self.method)
         V = _shared_variance(rates, spectrum.values, old.clock)
@@ -91,40 +88,26 @@ class SharedSquint(DensityLearner):
         )
         divergence = rounded_up(comparator.divergence + jnp.maximum(log_potential, 0))
         bound = rates.bound(SQUINT, divergence, V)
-        return bound + epsilon(S.dtype) * (32 * (1 + bound) + jnp.abs(values).max())
+        return bound + 32 * epsilon(S.dtype) * (1 + bound)
 
-    def _shortcuts(self) -> Shortcuts:
-        return Shortcuts(parallel=Parallel(self._update_block, "one pass"))
+    def _fast_paths(self) -> FastPaths:
+        return FastPaths(Block(self._update_block, "one pass"))
 
-    def _update_block(self, state: State, losses: Loss, valid: Array) -> tuple[Update, Array]:
-        """The plays move S only by multiples of I, so all its decompositions can be one batch.
-
-        A scan over the eigenvalues then finds each round's V and its true tr(WL).
-        """
+    def _update_block(self, state: State, losses: Array, valid: Array) -> tuple[Update, Array]:
         old, rates = state.private, Rates.of(self.grid, state.play.dtype)
-        Ls, Rs, totals = provisional_sums(state, losses)
-        after = jax.vmap(lambda S: decompose(S, self.method))(totals)
-        next_R_diagonal = jax.vmap(spectral.diagonal_in)(jnp.roll(Rs, -1, 0), after.vectors)
-
-        def one_round(carry: tuple[Array, Array], now: BlockRound) -> tuple[tuple, tuple]:
-            V, offset = carry  # true S = provisional + offset I
-            V = optax.tree.where(now.valid, _shared_variance(rates, now.values + offset, V), V)
-            # The next true R is the provisional one plus correction * I, which makes tr(WR) = 0.
-            weights = _shares(rates, now.values + offset, V).sum(0)
-            correction = -(weights * now.next_R_diagonal).sum()
-            return (V, offset + correction), (offset, correction)
-
-        zero = jnp.zeros_like(old.clock)
-        start = varying_like((old.clock, zero), totals)
-        rounds = BlockRound(after.values, next_R_diagonal, valid)
-        (V, _), (offsets, corrections) = lax.scan(one_round, start, rounds)
-
-        corrections = before_each_round(zero, corrections)
-        S = old.regret.plus(shift(Rs, corrections).sum(0))
-        spectrum = Spectrum(after.values[-1] + offsets[-1], after.vectors[-1])
-        paid = jax.vmap(expected_loss, (None, 0))(state.play, Ls) + corrections
-        W = _play(rates, S.total, spectrum, V)
-        return Update(W, SharedSquintState(S, V), paid), jnp.array(True)
+        solution = solve_block(
+            lambda V, seen: _shared_variance(rates, seen.after, V),
+            lambda V, values: _shares(rates, values, V).sum(0),
+            old.clock,
+            old.regret,
+            state.play,
+            losses,
+            valid,
+            self.method,
+        )
+        own = SharedSquintState(solution.regret, solution.own)
+        W = _play(rates, own.regret.total, solution.spectrum, own.clock)
+        return Update(W, own, solution.paid(state.play, losses)), solution.stands
 
 
 def _shared_variance(rates: Rates, values: Array, last: Array) -> Array:

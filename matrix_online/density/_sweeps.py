@@ -6,9 +6,8 @@ one batch, and computes a better guess from the plays. Round t is exact after t 
 fixed point of this iteration is the answer of the scan.
 """
 
-import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,19 +15,18 @@ from jax import Array, lax
 
 from matrix_online._backend.dtypes import epsilon
 from matrix_online._backend.transforms import varying_like
-from matrix_online._core.state import Parallel, State, Update
+from matrix_online._backend.tuning import Method
+from matrix_online._core.fields import Scalar
+from matrix_online._core.state import State, Update
 from matrix_online._linalg import arrays
 from matrix_online._linalg.gibbs import gibbs_states
 from matrix_online._linalg.sums import before_each_round, running_sums, totals_of
-from matrix_online._rules.rates import Rates, Rule
-from matrix_online.density._losses import Loss, expected_loss
+from matrix_online._rules.grid import Grid
+from matrix_online._rules.rates import Rates
+from matrix_online.density._losses import expected_loss
 from matrix_online.density._second_order import SecondOrderState, Sums
 
-if TYPE_CHECKING:
-    from matrix_online.density._iprod import IProd
-    from matrix_online.density._squint import Squint
-
-Terms = Callable[[Loss, Array], Sums]
+Terms = Callable[[Array, Array], Sums]
 Exponents = Callable[[Sums, Array], Array]
 
 _MOST_SWEEPS = 40
@@ -47,28 +45,24 @@ class _Sweep(NamedTuple):
     sweeps: Array
 
 
-def offer(learner: "Squint | IProd", rule: Rule, terms: Terms, exponents: Exponents) -> Parallel:
-    """`terms` gives what a round adds to the sums; `exponents` takes their totals, and ln U."""
-    solve = functools.partial(_solve, learner, rule.gain, terms, exponents)
-    return Parallel(solve, "sweeps", matrices=len(learner.grid.rates))
-
-
-def _solve(
-    learner: "Squint | IProd",
+def solve_by_sweeps(
+    grid: Grid,
+    discount: Scalar,
+    method: Method,
     gain: Callable[[Array], Array],
     terms: Terms,
     exponents: Exponents,
     state: State,
-    losses: Loss,
+    losses: Array,
     valid: Array,
 ) -> tuple[Update, Array]:
+    """`terms` gives what a round adds to the sums; `exponents` takes their totals, and ln U."""
     play, (sums, log_prior, _) = state.play, state.private
-    grid = Rates.of(learner.grid, play.dtype)
-    rates, log_weights = grid.eta, grid.log_weights
-    matrices = jax.vmap(Loss.matrix)(losses)
-    decays = jnp.where(valid, jnp.asarray(learner.discount, rates.dtype), 1)
+    mixture = Rates.of(grid, play.dtype)
+    rates, log_weights = mixture.eta, mixture.log_weights
+    decays = jnp.where(valid, jnp.asarray(discount, rates.dtype), 1)
     kept = lax.associative_scan(jnp.multiply, decays)  # the share of the old sums that is left
-    first_guess = jax.vmap(expected_loss, (None, 0))(play, matrices)
+    first_guess = jax.vmap(expected_loss, (None, 0))(play, losses)
 
     def accumulate(per_round: Array) -> Array:
         return running_sums(arrays.scale(valid, per_round), decays)
@@ -96,11 +90,11 @@ def _solve(
             lambda new, old: new + arrays.scale(kept, old[None]), added, totals_of(sums)
         )
         stack = jax.vmap(exponents, (0, None))(totals, log_prior)
-        states, log_partitions = jax.vmap(lambda a: gibbs_states(a, learner.method))(stack)
+        states, log_partitions = jax.vmap(lambda a: gibbs_states(a, method))(stack)
         log_terms = log_weights[None, :] + log_partitions
         # The states after round t meet the loss of round t + 1.
         # The first round's loss is known, so every rate is given that one.
-        met = jax.vmap(jax.vmap(expected_loss, (0, None)))(states[:-1], matrices[1:])
+        met = jax.vmap(jax.vmap(expected_loss, (0, None)))(states[:-1], losses[1:])
         rate_losses = jnp.concatenate([jnp.full_like(rates, first_guess[0])[None], met])
         better = improve(paid, rate_losses, before_each_round(log_weights, log_terms))
 

@@ -1,6 +1,7 @@
 """AdaHedge at many memories at once, for a target that moves."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -10,24 +11,23 @@ from jax import Array
 
 from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
 from matrix_online._core import fields
-from matrix_online._core.learner import read_state
-from matrix_online._core.state import State, Update
-from matrix_online._linalg.arrays import centre, inner, unit_trace, weighted_sum
+from matrix_online._core.learner import read_interval, read_state
+from matrix_online._core.state import Block, FastPaths, State, Update
+from matrix_online._linalg.arrays import centre, inner, shift, size_of, unit_trace, weighted_sum
 from matrix_online._linalg.spectral import decompose
-from matrix_online._linalg.sums import Sum
-from matrix_online._rules.ledger import (
-    Ledger,
-    discounts,
-    growth,
-    in_order,
-    read_interval,
-    read_path_length,
+from matrix_online._linalg.sums import Sum, before_each_round
+from matrix_online._rules.ledger import Ledger, discounts, growth, in_order, read_path_length
+from matrix_online.density._adahedge import AdaHedge, DiscountedState
+from matrix_online.density._base import (
+    Comparator,
+    LearnerWithPrior,
+    pairing,
+    prior_or_uniform,
     rounding_in,
 )
-from matrix_online.density._adahedge import AdaHedge, DiscountedState
-from matrix_online.density._base import Comparator, DensityLearner, pairing, uniform
-from matrix_online.density._losses import Loss, expected_loss, regret_of
-from matrix_online.density._self_tuning import gaps_of, size_of, underflow
+from matrix_online.density._blocks import PRIOR_HAS_NO_BLOCK, provisional_regrets
+from matrix_online.density._losses import expected_loss, regret_of
+from matrix_online.density._self_tuning import gaps_of
 
 
 class TrackingState(NamedTuple):
@@ -38,7 +38,7 @@ class TrackingState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Tracking(DensityLearner):
+class Tracking(LearnerWithPrior):
     """Follows a target that moves. It has nothing to tune, and needs no loss range.
 
     It runs K copies of `AdaHedge` with the memories 2, 4, .., 2^(K-1) and infinity, and mixes
@@ -52,7 +52,7 @@ class Tracking(DensityLearner):
         dim: The size d of the matrices, at least 2.
         size: The number K of copies, from 2 to 32. The default's longest finite memory is 2,048
             rounds; raise it if the target changes more slowly than that.
-        method: As for `AdaHedge`.
+        prior, method: As for `AdaHedge`.
 
     Examples:
         >>> import matrix_online as mo
@@ -66,44 +66,88 @@ class Tracking(DensityLearner):
     size: int = fields.integer(12, low=2, high=32)
     method: Decomposition = fields.method(DECOMPOSITIONS)
 
+    _saved_name = "Tracking"
+
     def _copy(self, discount: Array) -> AdaHedge:
-        return AdaHedge(self.dim, discount=discount, method=self.method)
+        return AdaHedge(self.dim, prior=self.prior, discount=discount, method=self.method)
 
     def _start(self, dtype: np.dtype) -> tuple[Array, TrackingState]:
-        W, betas = uniform(self.dim, dtype).matrix, discounts(self.size, dtype)
+        W = prior_or_uniform(self.prior, self.dim, dtype).matrix
+        betas = discounts(self.size, dtype)
         plays, copies = jax.vmap(lambda beta: self._copy(beta)._start(dtype))(betas)
         assert isinstance(copies, DiscountedState)
         ledger = Ledger.fresh(self.size, dtype)
         return W, TrackingState(Sum.zeros(W.shape, dtype), plays, copies, ledger)
 
-    def _update(self, state: State, loss: Loss) -> Update:
-        old, L = state.private, loss.matrix()
+    def _log_prior(self, state: State) -> Array:
+        return state.private.copies.log_prior[0]
+
+    def _update(self, state: State, L: Array) -> Update:
+        old = state.private
 
         def update_copy(beta: Array, play: Array, own: DiscountedState) -> Update:
-            return self._copy(beta)._update(state._replace(play=play, private=own), Loss(L))
+            return self._copy(beta)._update(state._replace(play=play, private=own), L)
 
         betas = discounts(self.size, L.dtype)
-        plays, copies, _ = jax.vmap(update_copy)(betas, old.plays, old.copies)
+        plays, copies, _, _ = jax.vmap(update_copy)(betas, old.plays, old.copies)
         centred = centre(L)  # so that a multiple of I cannot hide the mixer's first gap
+        (old_bounds, _), (new_bounds, spreads) = (self._limits(x) for x in (old.copies, copies))
         ledger = old.ledger.after(
             losses=inner(old.plays - state.play[None], centred[None]),
             loss_size=size_of(centred),
             rounds=state.rounds,
-            old_bounds=_bounds_of(old.copies),
-            new_bounds=_bounds_of(copies),
-            spreads=copies.spectrum.values[:, -1] - copies.spectrum.values[:, 0],
+            old_bounds=old_bounds,
+            new_bounds=new_bounds,
+            spreads=spreads,
         )
         W = unit_trace(weighted_sum(ledger.weights(), plays))
         S = old.regret.plus(regret_of(state.play, L))
-        W = jnp.where(jnp.isfinite(S.total).all(), W, jnp.nan)  # an overflow must show in the play
-        return Update(W, TrackingState(S, plays, copies, ledger), expected_loss(state.play, L))
+        longest = gaps_of(jax.tree.map(lambda x: x[-1], old.copies.gaps), self.dim)
+        fault = longest.fault(size_of(L), W, S.total, copies.gaps.total, copies.spectrum.values)
+        own = TrackingState(S, plays, copies, ledger)
+        return Update(W, own, expected_loss(state.play, L), fault)
 
-    def _conflict(self, state: State, loss: Loss) -> Array:
-        longest = jax.tree.map(lambda x: x[-1], state.private.copies.gaps)
-        return underflow(gaps_of(longest, self.dim), loss.matrix())
+    def _limits(self, copies: DiscountedState) -> tuple[Array, Array]:
+        """Each copy's bound against every comparator, and the range of its regret over them."""
+        Delta, values = copies.gaps.total, copies.spectrum.values
+        if self.prior is None:
+            return _limits(Delta, values)
+        # KL(X, U) is at most `depth`. The values are those of S + ln U / rate, not of S.
+        depth = -decompose(copies.log_prior[0]).values[0] / math.log(self.dim)
+        bounds, spreads = _limits(Delta, values)
+        return bounds + (depth - 1) * Delta, spreads + depth * Delta
 
     def _guarantee(self, state: State, comparator: Comparator) -> Array:
-        return _moving_bound(state, 0.0)
+        return state.private.ledger.moving_bound(0.0)
+
+    def _fast_paths(self) -> FastPaths:
+        if self.prior is not None:
+            return FastPaths(why_no_block=PRIOR_HAS_NO_BLOCK)
+        return FastPaths(Block(self._update_block, "one pass", matrices=self.size))
+
+    def _update_block(self, state: State, losses: Array, valid: Array) -> tuple[Update, Array]:
+        """Solves the block for each copy, and then scans the ledger."""
+        old, centred = state.private, centre(losses)
+
+        def solve_copy(beta: Array, play: Array, own: DiscountedState) -> Any:
+            return self._copy(beta)._solve(play, own, losses, valid)
+
+        betas = discounts(self.size, losses.dtype)
+        plays, copies, solutions = jax.vmap(solve_copy)(betas, old.plays, old.copies)
+        # What each copy lost in each round, less what the block's first play would have lost.
+        leads = old.plays - state.play[None]
+        excess = jax.vmap(lambda L: inner(leads, L[None]))(centred) + solutions.corrections.T
+        bounds, spreads = _limits(solutions.owns.gaps.total.T, solutions.values.swapaxes(0, 1))
+        old_bounds = before_each_round(self._limits(old.copies)[0], bounds)
+        ledger, corrections = old.ledger.after_block(
+            valid, excess, size_of(centred), state.rounds, old_bounds, bounds, spreads
+        )
+        W = unit_trace(weighted_sum(ledger.weights(), plays))
+        Rs = provisional_regrets(state.play, losses, valid)
+        S = old.regret.plus(shift(Rs, corrections).sum(0))
+        paid = jax.vmap(expected_loss, (None, 0))(state.play, losses) + corrections
+        stands = solutions.stands.all() & jnp.isfinite(S.total).all()
+        return Update(W, TrackingState(S, plays, copies, ledger), paid), stands
 
     def moving_bound(self, state: State, path_length: Any) -> Array:
         """The proved bound on the regret against any comparators X_1, .., X_T that move this far.
@@ -145,7 +189,7 @@ class Tracking(DensityLearner):
             >>> print(f"{learner.bound_since(state, earlier):.1f}")
             2.4
         """
-        return _bound_since(*read_interval(self, state, earlier, comparator))
+        return _bound_since(self, *read_interval(self, state, earlier, comparator))
 
     def memory_weights(self, state: State) -> Array:
         """Each memory's share of the play, the shortest memory first.
@@ -159,10 +203,10 @@ class Tracking(DensityLearner):
         return read_state(self, state).private.ledger.weights()
 
 
-def _bounds_of(copies: DiscountedState) -> Array:
-    """Each copy's bound against every comparator: 2 Delta, or its regret while that is rounding."""
-    regrets = jnp.maximum(copies.spectrum.values[:, -1], 0)
-    return jnp.where(copies.gaps.total > 0, 2 * copies.gaps.total, regrets)
+def _limits(Delta: Array, values: Array) -> tuple[Array, Array]:
+    """`Tracking._limits` for the prior I/d. While Delta is 0, the regret is only rounding."""
+    bounds = jnp.where(Delta > 0, 2 * Delta, jnp.maximum(values[..., -1], 0))
+    return bounds, values[..., -1] - values[..., 0]
 
 
 @jax.jit
@@ -179,13 +223,13 @@ def _regret_since(state: State, earlier: State, X: Array | None) -> Array:
 
 
 @jax.jit
-def _bound_since(state: State, earlier: State, X: Array | None) -> Array:
+def _bound_since(learner: Tracking, state: State, earlier: State, X: Array | None) -> Array:
     now, then = state.private, earlier.private
     if X is None:  # the least regret that the best play of the interval can have had before it
         regrets = then.copies.spectrum.values[:, 0]
     else:
         regrets = jax.vmap(pairing, (None, 0))(X, then.copies.regret.total)
-    slacks = _bounds_of(then.copies) - regrets + rounding_in(then.copies.regret.total)
+    slacks = learner._limits(then.copies)[0] - regrets + rounding_in(then.copies.regret.total)
     allowance = rounding_in(growth(now.regret, then.regret))
     bound = now.ledger.bound_since(then.ledger, slacks) + allowance
     return in_order(bound, state, earlier)

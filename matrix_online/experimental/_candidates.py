@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._core.fields import Interval
 from matrix_online._core.learner import read_state
 from matrix_online._core.state import State, Update
 from matrix_online._linalg import spectral
@@ -20,7 +19,7 @@ from matrix_online._linalg.sums import Sum
 from matrix_online._rules.grid import Grid, grid_field
 from matrix_online._rules.rates import Rates
 from matrix_online.density._base import Comparator, DensityLearner, uniform
-from matrix_online.density._losses import Loss, expected_loss, regret_of
+from matrix_online.density._losses import HermitianLosses, expected_loss, regret_of
 
 
 class ProductState(NamedTuple):
@@ -48,14 +47,17 @@ class PlainProduct(DensityLearner):
 
     grid: Grid = grid_field()
 
-    def _range(self) -> Interval:
-        return 0.0, 1.0
+    _saved_name = "experimental.PlainProduct"
+
+    @property
+    def _losses(self) -> HermitianLosses:
+        return HermitianLosses(self.dim, (0.0, 1.0))
 
     def _start(self, dtype: np.dtype) -> tuple[Array, ProductState]:
         return _first_state(self.dim, self.grid, dtype)
 
-    def _update(self, state: State, loss: Loss) -> Update:
-        old, L, rates = state.private, loss.matrix(), Rates.of(self.grid, state.play.dtype)
+    def _update(self, state: State, L: Array) -> Update:
+        old, rates = state.private, Rates.of(self.grid, state.play.dtype)
         R = shift(-L, (state.play.T * L).sum())  # tr(WL) is complex where W is not Hermitian
         F, log_norms = _normalised(old.factors + scale(rates.eta, matmul(old.factors, R[None])))
         S, log_scales = old.regret.plus(regret_of(state.play, L)), old.log_scales.plus(log_norms)
@@ -98,14 +100,17 @@ class Sandwich(DensityLearner):
 
     grid: Grid = grid_field()
 
-    def _range(self) -> Interval:
-        return 0.0, 1.0
+    _saved_name = "experimental.Sandwich"
+
+    @property
+    def _losses(self) -> HermitianLosses:
+        return HermitianLosses(self.dim, (0.0, 1.0))
 
     def _start(self, dtype: np.dtype) -> tuple[Array, ProductState]:
         return _first_state(self.dim, self.grid, dtype)
 
-    def _update(self, state: State, loss: Loss) -> Update:
-        old, L, rates = state.private, loss.matrix(), Rates.of(self.grid, state.play.dtype)
+    def _update(self, state: State, L: Array) -> Update:
+        old, rates = state.private, Rates.of(self.grid, state.play.dtype)
         R = regret_of(state.play, L)
         values, vectors = spectral.decompose(R)
 

@@ -11,16 +11,16 @@ from jax import Array
 from matrix_online._backend.transforms import is_traced, refusing_derivatives
 from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
 from matrix_online._core import fields
-from matrix_online._core.fields import Interval
+from matrix_online._core.faults import first_fault
 from matrix_online._core.state import State, Update
 from matrix_online._linalg import spectral
-from matrix_online._linalg.arrays import adjoint, matmul, outer, scale, unit_trace
+from matrix_online._linalg.arrays import adjoint, matmul, multiples, scale, unit_trace
 from matrix_online._linalg.spectral import Spectrum, decompose
 from matrix_online._linalg.sums import Sum
 from matrix_online._rules.grid import Grid, grid_field
 from matrix_online._rules.rates import SQUINT, Rates, rounded_up
 from matrix_online.density._base import Comparator, DensityLearner, pairing, uniform
-from matrix_online.density._losses import Loss, expected_loss, regret_of
+from matrix_online.density._losses import HermitianLosses, expected_loss, regret_of
 
 # 1/3, with room for its rounding to float32. The proof holds up to 0.334.
 _LARGEST_RATE = 1 / 3 + 1e-6
@@ -76,7 +76,7 @@ class DampedSquint(DensityLearner):
     grid: Grid = grid_field(_thirds)
     method: Decomposition = fields.method(DECOMPOSITIONS)
 
-    _may_overflow = False  # a round adds a bounded amount
+    _saved_name = "experimental.DampedSquint"
 
     def _check(self) -> None:
         if not is_traced(self.grid.rates) and self.grid.rates.max() > _LARGEST_RATE:
@@ -85,8 +85,9 @@ class DampedSquint(DensityLearner):
                 "Pass smaller rates, or grid=None."
             )
 
-    def _range(self) -> Interval:
-        return 0.0, 1.0
+    @property
+    def _losses(self) -> HermitianLosses:
+        return HermitianLosses(self.dim, (0.0, 1.0))
 
     def _start(self, dtype: np.dtype) -> tuple[Array, DampedSquintState]:
         W, eta = uniform(self.dim, dtype).matrix, Rates.of(self.grid, dtype).eta
@@ -95,16 +96,19 @@ class DampedSquint(DensityLearner):
         spectra = Spectrum(jnp.zeros((len(eta), self.dim), eta.dtype), axes)
         return W, DampedSquintState(S, Q, spectra)
 
-    def _update(self, state: State, loss: Loss) -> Update:
-        old, L, rates = state.private, loss.matrix(), Rates.of(self.grid, state.play.dtype)
+    def _update(self, state: State, L: Array) -> Update:
+        old, rates = state.private, Rates.of(self.grid, state.play.dtype)
         R = regret_of(state.play, L)
         S = old.regret.plus(R)
         Q = old.squares.plus(jax.vmap(_damped_square, (None, 0))(R, old.spectra))
-        A = _without_derivative(outer(rates.eta, S.total) - scale(rates.eta**2, Q.total))
+        A = _without_derivative(multiples(rates.eta, S.total) - scale(rates.eta**2, Q.total))
         spectra = jax.vmap(lambda A_i: decompose(A_i, self.method))(A)
         shares = jax.nn.softmax(rates.log_weights[:, None] + spectra.values, axis=(0, 1))
         W = unit_trace(jax.vmap(spectral.compose)(spectra.vectors, shares).sum(0))
-        return Update(W, DampedSquintState(S, Q, spectra), expected_loss(state.play, L))
+        # A round adds a bounded amount, so nothing can overflow.
+        return Update(
+            W, DampedSquintState(S, Q, spectra), expected_loss(state.play, L), first_fault()
+        )
 
     def _guarantee(self, state: State, comparator: Comparator) -> Array:
         rates = Rates.of(self.grid, state.play.dtype)

@@ -13,13 +13,43 @@ from matrix_online._backend.transforms import is_traced, no_derivative
 from matrix_online._core import fields
 from matrix_online._core.faults import Fault, first_fault
 from matrix_online._core.learner import Learner, read_state
+from matrix_online._core.losses import LossFormat, Screened
 from matrix_online._core.state import State
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import as_floats, check_castable, shaped
 from matrix_online._linalg.arrays import adjoint, matmul
 from matrix_online._linalg.spectral import decompose
-from matrix_online.pca._moments import Moments, Rows, underflows
+from matrix_online.pca._moments import Moments, Rows
 from matrix_online.pca._signs import with_positive_peaks
+
+
+@dataclasses.dataclass(frozen=True)
+class RowLosses(LossFormat):
+    """A row `(dim,)`, or a batch `(n, dim)`. A learner sees `Rows`."""
+
+    dim: int
+    has_derivatives: bool = True  # only they could carry a NaN out of a rejected round
+
+    def read(self, name: str, value: Any, leading: tuple[str, ...]) -> Any:
+        if leading and isinstance(value, list) and not value:
+            value = np.zeros((0, self.dim))
+        rows = shaped(name, value, (*leading, self.dim), (*leading, "n", self.dim))
+        return rows[..., None, :] if rows.ndim == len(leading) + 1 else rows
+
+    def stage(self, losses: Any, dtype: np.dtype) -> Rows:
+        return Rows.split(losses, dtype)
+
+    def screen(self, loss: Rows, dtype: np.dtype) -> Screened:
+        parts = jax.tree.map(lambda part: part.astype(dtype), loss._replace(count=None))
+        # x - x is 0 or NaN. On a CPU its sum is several times faster than `isfinite(x).all()`.
+        finite = jnp.isfinite((parts.leading - parts.leading).sum())
+        if self.has_derivatives:
+            parts = jax.tree.map(lambda part: jnp.where(finite, part, 0), parts)
+        fault = first_fault((finite, Fault.NOT_FINITE))
+        return Screened.whole(parts._replace(count=loss.count), fault)
+
+    def example(self) -> Rows:
+        return Rows(np.zeros((1, self.dim), np.float32))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,8 +62,6 @@ class PCALearner(Learner):
     rank: int = fields.converted(
         lambda name, value, learner: arguments.integer(name, value, 1, learner.dim - 1), static=True
     )
-
-    _has_derivatives = True
 
     def components(self, state: State, *, whole_stream: bool = False) -> Array:
         """Orthonormal rows `(rank, dim)`, as in scikit-learn, for the stream as it is now.
@@ -117,32 +145,9 @@ class PCALearner(Learner):
         variances = jnp.maximum(sums[::-1], 0) / jnp.maximum(private.moments.rows.total - 1, 1)
         return components, private.moments.in_callers_units(variances)
 
-    def _parse(self, name: str, losses: Any, leading: tuple[str, ...]) -> Any:
-        if leading and isinstance(losses, list) and not losses:
-            losses = np.zeros((0, self.dim))
-        rows = shaped(name, losses, (*leading, self.dim), (*leading, "n", self.dim))
-        return rows[..., None, :] if rows.ndim == len(leading) + 1 else rows
-
-    def _stage(self, losses: Any, dtype: np.dtype) -> Rows:
-        return Rows.split(losses, dtype)
-
-    def _screen(self, loss: Rows, dtype: np.dtype) -> tuple[Rows, Array]:
-        parts = jax.tree.map(lambda part: part.astype(dtype), loss._replace(count=None))
-        # x - x is 0 or NaN. On a CPU its sum is several times faster than `isfinite(x).all()`.
-        finite = jnp.isfinite((parts.leading - parts.leading).sum())
-        if self._has_derivatives:  # only they could carry a NaN out of a rejected round
-            parts = jax.tree.map(lambda part: jnp.where(finite, part, 0), parts)
-        return parts._replace(count=loss.count), first_fault((finite, Fault.NOT_FINITE))
-
-    def _conflict(self, state: State, loss: Rows) -> Array:
-        if not len(loss.leading):
-            return first_fault()
-        # A deviation from the mean can be twice as large as any entry. If the play would not
-        # show that overflow, it must be ruled out here.
-        largest = jnp.abs(loss.leading).max()
-        fits = self._may_overflow or largest < jnp.finfo(largest.dtype).max / 2
-        too_small = underflows(state.private.moments, loss)
-        return first_fault((fits, Fault.OVERFLOW), (~too_small, Fault.UNDERFLOW))
+    @property
+    def _losses(self) -> RowLosses:
+        return RowLosses(self.dim)
 
     def _read_comparator(self, comparator: Any) -> NoReturn:
         raise ValueError("comparator must be None: it is always batch PCA of the whole stream.")

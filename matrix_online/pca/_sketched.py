@@ -10,12 +10,13 @@ from jax import Array, lax
 
 from matrix_online._backend.transforms import refusing_derivatives, varying_like
 from matrix_online._core import fields
+from matrix_online._core.faults import Fault, first_fault
 from matrix_online._core.learner import read_state
 from matrix_online._core.state import State, Update
 from matrix_online._inputs import arguments
 from matrix_online._linalg.arrays import adjoint, matmul, scale, squared_size
-from matrix_online.pca._base import PCALearner
-from matrix_online.pca._moments import Moments, Rows, absorb, conversion
+from matrix_online.pca._base import PCALearner, RowLosses
+from matrix_online.pca._moments import Moments, Rows, absorb, conversion, underflows
 from matrix_online.pca._sketch import Sketch, orthonormal_basis
 
 _no_derivative = refusing_derivatives(
@@ -39,7 +40,7 @@ def _read_size(name: str, value: Any, learner: PCALearner) -> int | None:
     return None if value is None else arguments.integer(name, value, 2 * learner.rank)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class SketchedPCA(PCALearner):
     """PCA of a stream of wide rows, in memory and time that grow linearly with their length.
 
@@ -73,12 +74,16 @@ class SketchedPCA(PCALearner):
         Desai, Ghashami and Phillips, "Improved Practical Matrix Sketching with Guarantees".
     """
 
+    dim: int = fields.dim(most=2**31 - 1)  # no array is dim x dim
+    _: dataclasses.KW_ONLY
     center: bool = fields.flag(True)
     size: int | None = fields.converted(_read_size, None, static=True)
 
-    _most_dim = 2**31 - 1  # no array is dim x dim
-    _has_derivatives = False  # which saves copies of a wide batch
-    _may_overflow = False  # so the family rejects the rows that could cause it
+    _saved_name = "SketchedPCA"
+
+    @property
+    def _losses(self) -> RowLosses:
+        return RowLosses(self.dim, has_derivatives=False)  # which saves copies of a wide batch
 
     def _start(self, dtype: np.dtype) -> tuple[Array, SketchedState]:
         sketch = Sketch.empty(self.dim, self.rank, self.size or max(3 * self.rank, 24), dtype)
@@ -94,7 +99,12 @@ class SketchedPCA(PCALearner):
         length, block = len(loss.leading), len(own.buffer)
         paid = jnp.zeros_like(own.moments.unit)
         if not length:
-            return Update(V, own, paid)
+            return Update(V, own, paid, first_fault())
+        # A deviation from the mean can be twice as large as any entry, and the play would not
+        # show that overflow.
+        fits = jnp.abs(loss.leading).max() < jnp.finfo(paid.dtype).max / 2
+        too_small = underflows(own.moments, loss)
+        fault = first_fault((fits, Fault.OVERFLOW), (~too_small, Fault.UNDERFLOW))
 
         def fold_waiting_rows() -> tuple[Sketch, Array, Array]:
             sketch = _with_waiting_rows(own)
@@ -116,7 +126,7 @@ class SketchedPCA(PCALearner):
             moments, Y = absorb(own.moments, rest, self.center)
             paid += moments.in_callers_units(_squared_distance(Y, V))
             own = _append(own, moments, Y, rest.size())
-        return Update(play, own, paid)
+        return Update(play, own, paid, fault)
 
     def _fold_blocks(
         self, own: SketchedState, blocks: Rows, V: Array, memory: int

@@ -9,12 +9,13 @@ import numpy as np
 from jax import Array, lax
 
 from matrix_online._core import fields
+from matrix_online._core.faults import Fault, first_fault, first_of, unless_finite
 from matrix_online._core.state import State, Update
 from matrix_online._linalg.arrays import matmul
 from matrix_online._linalg.spectral import decompose, in_bases
 from matrix_online.pca._base import PCALearner
 from matrix_online.pca._experts import Experts
-from matrix_online.pca._moments import Moments, Rows, absorb, conversion
+from matrix_online.pca._moments import Moments, Rows, absorb, conversion, underflows
 from matrix_online.pca._sampling import sample_projector
 
 
@@ -59,6 +60,8 @@ class StreamingPCA(PCALearner):
     center: bool = fields.flag(True)
     forget: bool = fields.flag(False)
 
+    _saved_name = "StreamingPCA"
+
     def _start(self, dtype: np.dtype) -> tuple[Array, PCAState]:
         experts = Experts.fresh(self.dim, self.rank, dtype, self.forget)
         return experts.projectors[0], PCAState(Moments.empty(self.dim, dtype), experts)
@@ -71,7 +74,9 @@ class StreamingPCA(PCALearner):
         L = matmul(Y.T, Y.conj())
         experts = experts.rescaled(conversion(old.unit, moments.unit) ** 2)
         experts, paid = experts.learn(L, loss.size(), state.rounds, self.rank)
-        return Update(experts.play(), PCAState(moments, experts), moments.in_callers_units(paid))
+        P = experts.play()
+        fault = first_of(first_fault((~underflows(old, loss), Fault.UNDERFLOW)), unless_finite(P))
+        return Update(P, PCAState(moments, experts), moments.in_callers_units(paid), fault)
 
     @jax.jit
     def _regret(self, state: State, comparator: Array | None) -> Array:

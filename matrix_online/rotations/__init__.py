@@ -10,11 +10,10 @@ from matrix_online.rotations._custom import Custom
 from matrix_online.rotations._gradient_descent import GradientDescent
 from matrix_online.rotations._hull import project_to_hull, sample_from_hull
 from matrix_online.rotations._imu import imu_pairs
-from matrix_online.rotations._iprod import IProd
 from matrix_online.rotations._lie_gradient import LieGradient
 from matrix_online.rotations._minimax import Minimax
 from matrix_online.rotations._pairs import Pairs
-from matrix_online.rotations._squint import Squint
+from matrix_online.rotations._squint import IProd, Squint
 from matrix_online.rotations._tracking import Tracking
 from matrix_online.rotations._wahba import best_rotation
 from matrix_online.rotations._water_filling import WaterFilling

@@ -12,15 +12,16 @@ from jax import Array
 from matrix_online._backend.dtypes import epsilon
 from matrix_online._backend.transforms import with_derivative_of
 from matrix_online._core import fields
-from matrix_online._core.faults import Fault, first_fault
+from matrix_online._core.faults import Fault, first_fault, first_of, unless_finite
 from matrix_online._core.fields import Scalar
-from matrix_online._core.state import State, Update
+from matrix_online._core.state import FastPaths, State, Update
 from matrix_online._linalg.arrays import square_product
 from matrix_online._linalg.singular import Svd, svd
 from matrix_online._linalg.sums import Sum
 from matrix_online._rules.gaps import is_too_small, rounding_level
 from matrix_online.rotations import _spin as spin
 from matrix_online.rotations._base import RotationLearner, RotationState, Round
+from matrix_online.rotations._blocks import blocks, decomposed_sums
 from matrix_online.rotations._pairs import Pairs
 
 
@@ -65,8 +66,8 @@ class AdaHedge(RotationLearner):
     """
 
     discount: Scalar | None = fields.fraction(None)
-    motion: bool = fields.flag(False)
 
+    _saved_name = "rotations.AdaHedge"
     _plays_in_hull = True
     _estimates_from_correlation = True
 
@@ -76,14 +77,22 @@ class AdaHedge(RotationLearner):
 
     def _update(self, state: State, loss: Pairs) -> Update:
         seen = self._observe(state, loss)
-        return seen.update(*learn(state.private, seen, self.discount))
+        return seen.update(*self._learn(state.private, seen, state.rounds))
+
+    def _learn(
+        self, old: RotationState, seen: Round, rounds: Array, parts: Svd | None = None
+    ) -> tuple[Array, RotationState, Array]:
+        W, sums = learn(old, seen, self.discount, parts)
+        return W, sums, fault_of(old.own.gaps.total, seen, W, sums.own)
 
     def _guarantee(self, state: State, comparator: Array) -> Array:
-        own = state.private.own
-        return bound_of(own) + (0 if self.discount is None else rounding_in(own.parts.values))
+        return bound_of(state.private.own)
 
-    def _conflict(self, state: State, loss: Pairs) -> Array:
-        return underflow(state.private.own.gaps.total, loss)
+    def _fast_paths(self) -> FastPaths:
+        def decompose(old: RotationState, terms: Array, valid: Array) -> Svd:
+            return decomposed_sums(old.correlation.total, terms, valid, self.discount)
+
+        return blocks(self.dim, self._learn, decompose)
 
 
 def first_state(dim: int, dtype: np.dtype, discounted: bool) -> AdaHedgeState | DiscountedState:
@@ -92,10 +101,15 @@ def first_state(dim: int, dtype: np.dtype, discounted: bool) -> AdaHedgeState | 
     return DiscountedState(*own, jnp.zeros((), dtype)) if discounted else own
 
 
-def learn(old: RotationState, seen: Round, discount: Scalar | None) -> tuple[Array, RotationState]:
-    """One round: the next play, and the sums. `Tracking` runs it for many discounts at once."""
+def learn(
+    old: RotationState, seen: Round, discount: Scalar | None, parts: Svd | None
+) -> tuple[Array, RotationState]:
+    """One round: the next play, and the sums. `Tracking` runs it for many discounts at once.
+
+    `parts` is the SVD of the new S, if a block has made it already.
+    """
     S, gains, own = seen.added_to(old)
-    parts = svd(S.total, True)
+    parts = svd(S.total, True) if parts is None else parts
     D = _with_gap_added(own, parts, seen, regret=parts.values.sum() - gains.total)
     if discount is None:
         return _play(S.total, parts, D.total), RotationState(S, gains, AdaHedgeState(D, parts))
@@ -121,26 +135,17 @@ def bound_of(own: AdaHedgeState | DiscountedState) -> Array:
     return jnp.where(D > 0, 2 * D, jnp.maximum(own.parts.values.sum(-1), 0))
 
 
-def rounding_in(values: Array) -> Array:
-    """An allowance for the rounding in a regret that is read from an S with these singular values.
-
-    On constant data a discounted D decays to almost 0, and S stays large.
-    """
-    return 16 * epsilon(values.dtype) * jnp.abs(values).sum(-1)
-
-
-def underflow(D: Array, loss: Pairs) -> Array:
-    """The first weights set the scale of D, and the gaps that follow are far smaller."""
-    if loss.weight is None:
-        return first_fault()
-    return first_fault(((D > 0) | ~is_too_small(loss.weight.sum()), Fault.UNDERFLOW))
+def fault_of(D: Array, seen: Round, W: Array, own: AdaHedgeState | DiscountedState) -> Array:
+    """Of a round from the gaps D to the play W. The first weights set the scale of D, and the gaps
+    that follow are far smaller."""
+    underflow = first_fault(((D > 0) | ~is_too_small(seen.weight), Fault.UNDERFLOW))
+    return first_of(underflow, unless_finite(W, own.gaps.total + own.parts.values[..., 0]))
 
 
 def _play(S: Array, parts: Svd, D: Array) -> Array:
-    """The Gibbs state, or 0 while D = 0. An overflow shows as NaN, which rejects the round."""
+    """The Gibbs state, or 0 while D = 0."""
     W = spin.gibbs_point(S, parts, jnp.where(D > 0, D, 1) / spin.log_size(len(S)))
-    finite = jnp.isfinite(D + parts.values[0])
-    return jnp.where(finite, jnp.where(D > 0, W, 0), jnp.nan)
+    return jnp.where(D > 0, W, 0)
 
 
 def _with_gap_added(own: Any, parts: Svd, seen: Round, regret: Array) -> Sum:
@@ -154,8 +159,8 @@ def _with_gap_added(own: Any, parts: Svd, seen: Round, regret: Array) -> Sum:
     temperature = jnp.where(rate_is_finite, D, 1 + seen.weight) / spin.log_size(len(parts.values))
     gap = _mixability_gap(own.parts, parts, temperature, seen.gain)
     level = rounding_level(jnp.maximum(seen.weight, parts.values[0]))
-    opening = jnp.where(regret > level, regret, jnp.where(D > 0, level, 0))
-    return optax.tree.where(rate_is_finite, own.gaps.plus(gap), _sum_of(opening))
+    first_gap = jnp.where(regret > level, regret, jnp.where(D > 0, level, 0))
+    return optax.tree.where(rate_is_finite, own.gaps.plus(gap), _sum_of(first_gap))
 
 
 def _mixability_gap(before: Svd, after: Svd, temperature: Array, gain: Array) -> Array:

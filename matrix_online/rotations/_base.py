@@ -13,18 +13,19 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+import optax
 from jax import Array
 
+from matrix_online._backend.dtypes import epsilon
+from matrix_online._core import fields
 from matrix_online._core.learner import Learner, read_state
 from matrix_online._core.state import State, Update
 from matrix_online._linalg.arrays import inner, matmul, square_product
 from matrix_online._linalg.singular import svd
 from matrix_online._linalg.sums import Sum
-from matrix_online.rotations import _pairs as pairs
 from matrix_online.rotations import _vectors as vectors
 from matrix_online.rotations._group import nearest_rotation, polished, read_rotation
-from matrix_online.rotations._pairs import Pairs
+from matrix_online.rotations._pairs import PairLosses, Pairs
 from matrix_online.rotations._sampling import draw_for_instance, draw_from_hull
 from matrix_online.rotations._vectors import apply, dot, mean_of
 from matrix_online.rotations._wahba import smallest_best_rotation
@@ -57,29 +58,46 @@ class Round(NamedTuple):
     gain: Array  # sum_i weight_i y_i . E[R x_i]
     frame: Array | None  # F, after this round's motion
 
+    @classmethod
+    def of(cls, pairs: Pairs, frame: Array | None, W: Array, in_hull: bool) -> "Round":
+        x, y, weights, _ = pairs
+        if frame is not None:
+            y = apply(frame.T, y) if y.ndim == 1 else matmul(y, frame)
+        if weights is None:
+            M, weight = jnp.outer(y, x), jnp.ones((), W.dtype)
+        elif x.ndim == 1:
+            M, weight = jnp.outer(weights * y, x), weights
+        else:
+            M, weight = matmul((weights[:, None] * y).T, x), weights.sum()
+        return cls(x, y, M, weight, W, inner(W, M) if in_hull else dot(y, mean_of(W, x)), frame)
+
+    def met_by(self, W: Array) -> "Round":
+        """The same round for another play in the hull."""
+        return self._replace(W=W, gain=inner(W, self.M))
+
     def added_to(self, old: RotationState) -> RotationState:
         return RotationState(old.correlation.plus(self.M), old.gains.plus(self.gain), old.own)
 
-    def update(self, W: Array, sums: RotationState) -> Update:
+    def update(self, W: Array, sums: RotationState, fault: Array | None = None) -> Update:
         """The end of the round, given the next play in the resting frame."""
         paid = self.weight - self.gain
         if self.frame is None:
-            return Update(W, sums, paid)
-        return Update(square_product(self.frame, W), MovingState(*sums, self.frame, W), paid)
+            return Update(W, sums, paid, fault)
+        return Update(square_product(self.frame, W), MovingState(*sums, self.frame, W), paid, fault)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class RotationLearner(Learner):
-    """Holds a matrix W, draws a rotation R with E[Rx] = Wx / max(1, |Wx|), and loses 1 - y . E[Rx].
+    """Holds a matrix W, and draws a rotation R with E[Rx] = Wx / max(1, |Wx|).
 
-    Each final class has the field `motion`.
+    It loses 1 - y . E[Rx].
     """
 
-    _dtypes = ("float32", "float64")
+    motion: bool = fields.flag(False)
+
     # Whether W is always a mean of rotations. Only then does a sample match W on every vector at
     # once, and only then can a round hold several pairs.
     _plays_in_hull: ClassVar[bool] = False
-    _most_weight: ClassVar[float] = math.inf  # of a round
     # Whether `rotation` is the best fit to the data. If not, it is the rotation nearest to W.
     _estimates_from_correlation: ClassVar[bool] = False
 
@@ -136,55 +154,37 @@ class RotationLearner(Learner):
     def _first(self, W: Array, own: Any = ()) -> tuple[Array, RotationState | MovingState]:
         """The result of `_start`, from the first play and the learner's own part of the state."""
         sums = RotationState(Sum.zeros(W.shape, W.dtype), Sum.zeros((), W.dtype), own)
-        if not self._moves():
+        if not self.motion:
             return W, sums
         return W, MovingState(*sums, jnp.eye(self.dim, dtype=W.dtype), W)
 
     def _observe(self, state: State, loss: Pairs) -> Round:
         """Applies the motion, and finds what the play gains."""
-        (x, y, weights, motion), W, F = loss, state.play, None
-        if self._moves():
-            W, F = state.private.resting_play, state.private.frame
-            if motion is not None:
-                F = polished(square_product(motion, F))
-            y = apply(F.T, y) if y.ndim == 1 else matmul(y, F)
-        if weights is None:
-            M, weight = jnp.outer(y, x), jnp.ones((), W.dtype)
-        elif x.ndim == 1:
-            M, weight = jnp.outer(weights * y, x), weights
-        else:
-            M, weight = matmul((weights[:, None] * y).T, x), weights.sum()
-        gain = inner(W, M) if self._plays_in_hull else dot(y, mean_of(W, x))
-        return Round(x, y, M, weight, W, gain, F)
+        W, F = resting_play(state), self._frame_after(state, loss)
+        return Round.of(loss, F, W, self._plays_in_hull)
+
+    def _frame_after(self, state: State, loss: Pairs) -> Array | None:
+        if not self.motion:
+            return None
+        F = state.private.frame
+        return F if loss.motion is None else polished(square_product(loss.motion, F))
 
     # The hooks of `Learner`.
 
-    def _moves(self) -> bool:
-        return getattr(self, "motion", False)
+    @property
+    def _losses(self) -> PairLosses:
+        return PairLosses(self.dim, self.motion, math.inf if self._plays_in_hull else None)
 
-    def _parse(self, name: str, losses: Any, leading: tuple[str, ...]) -> Any:
-        parsed = pairs.parse(name, losses, leading, self.dim)
-        if not isinstance(parsed, Pairs):
-            return parsed
-        kind = f"rotations.{type(self).__name__}"
-        if parsed.motion is not None and not self._moves():
-            raise ValueError(f"{name} has a motion, so build the {kind} with motion=True.")
-        if self._plays_in_hull:
-            return parsed
-        rounds = parsed.x.shape[: len(leading)]
-        if parsed.weight is not None or parsed.x.shape[len(leading) : -1] not in ((), (1,)):
-            raise ValueError(
-                f"{kind} takes one pair a round, with no weight. For several pairs or weights, "
-                "use rotations.AdaHedge, Tracking, Squint or IProd."
-            )
-        x, y = (vector.reshape(*rounds, self.dim) for vector in parsed[:2])
-        return parsed._replace(x=x, y=y)
-
-    def _stage(self, losses: Any, dtype: np.dtype) -> Pairs:
-        return pairs.stage(losses)
-
-    def _screen(self, loss: Pairs, dtype: np.dtype) -> tuple[Pairs, Array]:
-        return pairs.screen(loss, dtype, self._most_weight)
+    def _skip(self, state: State, loss: Pairs) -> State:
+        """The motion has happened, whatever was read."""
+        F = None if loss.motion is None else self._frame_after(state, loss)
+        if F is None:
+            return state
+        play = square_product(F, state.private.resting_play)
+        moved = state._replace(play=play, private=state.private._replace(frame=F))
+        return optax.tree.where(
+            (loss.motion == jnp.eye(self.dim, dtype=F.dtype)).all(), state, moved
+        )
 
     def _read_instance(self, x: Any) -> Any:
         return vectors.read_vectors("x", x, self.dim)
@@ -203,9 +203,8 @@ class RotationLearner(Learner):
 
     @jax.jit
     def _rotation(self, state: State) -> Array:
-        sums = state.private
-        W = sums.resting_play if self._moves() else state.play
-        target = sums.correlation.total if self._estimates_from_correlation else W
+        S = state.private.correlation.total
+        target = S if self._estimates_from_correlation else resting_play(state)
         return in_moving_frame(state, smallest_best_rotation(target))
 
     @jax.jit
@@ -215,7 +214,20 @@ class RotationLearner(Learner):
 
     @jax.jit
     def _bound(self, state: State, comparator: Array | None) -> Array:
-        return self._guarantee(state, resolve_comparator(state, comparator))
+        allowance = rounding_in(svd(state.private.correlation.total, True).values)
+        return self._guarantee(state, resolve_comparator(state, comparator)) + allowance
+
+
+def rounding_in(values: Array) -> Array:
+    """An allowance for the rounding in a regret that is read from an S with these singular values.
+
+    On easy data a bound stops growing, and S does not.
+    """
+    return (16 * epsilon(values.dtype) * jnp.abs(values)).sum(-1)
+
+
+def resting_play(state: State) -> Array:
+    return state.private.resting_play if isinstance(state.private, MovingState) else state.play
 
 
 def in_moving_frame(state: State, matrix: Array) -> Array:

@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from matrix_online._core import fields
+from matrix_online._core.faults import Fault, first_of, unless_finite
 from matrix_online._core.state import State, Update
 from matrix_online._inputs import custom
 from matrix_online.rotations._base import RotationLearner
@@ -55,8 +55,8 @@ class Custom(RotationLearner):
     init_fn: custom.InitFn = fields.function("the dtype")
     step_fn: custom.StepFn = fields.function("(own, (x, y))")
     bound_fn: custom.BoundFn | None = fields.function("(own, comparator)", None)
-    _: dataclasses.KW_ONLY
-    motion: bool = fields.flag(False)
+
+    _saved_name = "rotations.Custom"
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
         own, W = custom.start(self.init_fn, self.dim, dtype)
@@ -66,11 +66,12 @@ class Custom(RotationLearner):
         seen = self._observe(state, loss)
         sums = seen.added_to(state.private)
         own, W = custom.step(self.step_fn, sums.own, (seen.x, seen.y), self.dim, seen.W.dtype)
-        W = jnp.where(jnp.isfinite(seen.gain), W, jnp.nan)  # a bad first play shows in the gain
-        return seen.update(W, sums._replace(own=own))
+        fault = first_of(
+            unless_finite(seen.W, fault=Fault.BAD_FIRST_PLAY),
+            unless_finite(seen.gain),
+            unless_finite(W, fault=Fault.PLAY_NOT_FINITE),
+        )
+        return seen.update(W, sums._replace(own=own), fault)
 
     def _guarantee(self, state: State, comparator: Array) -> Array:
         return custom.bound(self.bound_fn, state.private.own, comparator, state.play.dtype)
-
-    def _closes_over_tracer(self) -> bool:
-        return custom.holds_tracer(self.init_fn, self.step_fn, self.dim, lambda W: (W[0],) * 2)

@@ -46,7 +46,8 @@ class GradientDescent(RotationLearner):
 
     horizon: Scalar | None = fields.horizon()
     learning_rate: Scalar | None = fields.positive(None)
-    motion: bool = fields.flag(False)
+
+    _saved_name = "rotations.GradientDescent"
 
     def _check(self) -> None:
         arguments.at_most_one(learning_rate=self.learning_rate, horizon=self.horizon)

@@ -43,7 +43,8 @@ class LieGradient(RotationLearner):
     """
 
     learning_rate: Scalar = fields.positive()
-    motion: bool = fields.flag(False)
+
+    _saved_name = "rotations.LieGradient"
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
         return self._first(jnp.eye(self.dim, dtype=dtype))

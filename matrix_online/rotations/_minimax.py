@@ -48,8 +48,8 @@ class Minimax(RotationLearner):
 
     horizon: Scalar | None = fields.horizon()
     fixed_instance: bool = fields.flag(False)
-    motion: bool = fields.flag(False)
 
+    _saved_name = "rotations.Minimax"
     _estimates_from_correlation = True
 
     def _check(self) -> None:
@@ -67,23 +67,19 @@ class Minimax(RotationLearner):
         seen = self._observe(state, loss)
         sums = seen.added_to(state.private)
         S = sums.correlation.total
+        fault = first_fault()  # a round adds a bounded amount, so nothing can overflow
         if self.fixed_instance:  # S = v x^T
             sums = sums._replace(own=jnp.where(state.rounds == 0, seen.x, sums.own))
-            squared_length = inner(S, S)
+            same = (jnp.abs(seen.x - sums.own) <= LEAST_TOLERANCE).all()
+            fault, squared_length = first_fault((same, Fault.OTHER_INSTANCE)), inner(S, S)
         else:  # v = (a, b) sums each y, turned back by the angle of its x
             a, b = S[0, 0] + S[1, 1], S[1, 0] - S[0, 1]
             S, squared_length = jnp.array([[a, -b], [b, a]]), a * a + b * b
         t, H = rounds_and_horizon(state, self.horizon)
         level = water_level(squared_length[None], H - (t + 1))
-        return seen.update(S / jnp.sqrt(jnp.maximum(squared_length, level**2)), sums)
+        return seen.update(S / jnp.sqrt(jnp.maximum(squared_length, level**2)), sums, fault)
 
     def _guarantee(self, state: State, comparator: Array) -> Array:
         t, H = rounds_and_horizon(state, self.horizon)
         # The worst case meets the bound exactly, so it allows for the rounding of the regret.
         return (jnp.sqrt(H) + jnp.sqrt(2 * jnp.maximum(t - H, 0))) * (1 + 8 * epsilon(t.dtype))
-
-    def _conflict(self, state: State, loss: Pairs) -> Array:
-        if not self.fixed_instance:
-            return first_fault()
-        same = (jnp.abs(loss.x - state.private.own) <= LEAST_TOLERANCE).all()
-        return first_fault((same | (state.rounds == 0), Fault.OTHER_INSTANCE))

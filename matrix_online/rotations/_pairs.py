@@ -1,8 +1,7 @@
 """What a round brings: pairs of vectors, their weights, and a known motion. And their checks."""
 
-import inspect
+import dataclasses
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from matrix_online._backend.dtypes import common_dtype, tolerance_of
-from matrix_online._core.faults import Fault, first_fault
+from matrix_online._core.faults import Fault, first_fault, first_of
+from matrix_online._core.losses import LossFormat, Screened
 from matrix_online._inputs.arrays import ShapeError, as_array, as_floats, shaped
 from matrix_online._linalg.arrays import shift, square_product
 from matrix_online._linalg.singular import reverses_orientation
@@ -25,8 +25,9 @@ class Pairs(NamedTuple):
     sum_i weight_i (1 - y_i . E[R x_i]). For `run`, each array has time as a further, first axis.
 
     `AdaHedge` and `Tracking` take any weights, and `Squint` and `IProd` weights that sum to at most
-    1. The other learners take one pair and no weight. A round with a negative or non-finite weight,
-    or with a motion that is no rotation, is rejected, and its motion is lost with it.
+    1. The other learners take one pair and no weight. A pair with a bad vector or weight makes the
+    round invalid, but only that pair is dropped: the motion and the other pairs still count. A
+    round whose motion is no rotation is dropped whole.
 
     Attributes:
         x: The reference directions, `(n,)` or `(p, n)`, of any positive length.
@@ -52,10 +53,67 @@ class Pairs(NamedTuple):
     motion: Any = None
 
 
+@dataclasses.dataclass(frozen=True)
+class PairLosses(LossFormat):
+    """A plain `(x, y)`, or `Pairs`. A learner sees `Pairs` of unit vectors."""
+
+    dim: int
+    motion: bool = False  # whether a round may bring one
+    max_weight: float | None = math.inf  # of a round; None allows one pair and no weight
+
+    dtypes = ("float32", "float64")
+
+    def read(self, name: str, value: Any, leading: tuple[str, ...]) -> Any:
+        parsed = _parse(name, value, leading, self.dim)
+        if not isinstance(parsed, Pairs):
+            return parsed
+        if parsed.motion is not None and not self.motion:
+            raise ValueError(f"{name} has a motion, so build the learner with motion=True.")
+        if self.max_weight is not None:
+            return parsed
+        if parsed.weight is not None or parsed.x.shape[len(leading) : -1] not in ((), (1,)):
+            raise ValueError(
+                "This learner takes one pair a round, with no weight. For several pairs or "
+                "weights, use rotations.AdaHedge, Tracking, Squint or IProd."
+            )
+        x, y = (v.reshape(*v.shape[: len(leading)], self.dim) for v in parsed[:2])
+        return parsed._replace(x=x, y=y)
+
+    def stage(self, losses: Any, dtype: np.dtype) -> Pairs:
+        """In floats, and with nothing that would be lost when JAX narrows float64 to float32."""
+        x, y, weight, motion = jax.tree.map(as_floats, Pairs(*losses))
+        x, y = (rescaled(v) if _will_be_narrowed(v) else v for v in (x, y))
+        if _will_be_narrowed(weight):
+            weight = np.sign(weight) * np.maximum(np.abs(weight), np.finfo(np.float32).tiny)
+        return Pairs(x, y, weight, motion)
+
+    def screen(self, loss: Pairs, dtype: np.dtype) -> Screened:
+        """A bad pair gets the weight 0, and a bad motion becomes I."""
+        (x, x_faults), (y, y_faults) = _directions(loss.x, dtype), _directions(loss.y, dtype)
+        faults, weight, motion = first_of(x_faults, y_faults), None, None
+        round_fault = first_fault()  # one that spoils every pair
+        if loss.weight is not None or x.ndim == 2:
+            given = jnp.ones(x.shape[:-1], dtype) if loss.weight is None else loss.weight
+            weight, faults = _screen_weights(given, faults, dtype)
+            weight, round_fault = _within(self.max_weight or math.inf, weight, given.dtype)
+        if loss.motion is not None:
+            motion, motion_fault = _screen_motion(loss.motion, dtype)
+            round_fault = first_of(round_fault, motion_fault)
+        fault = first_of(faults.max(initial=0), round_fault)
+        screened = Screened.whole(Pairs(x, y, weight, motion), fault)
+        if weight is None:
+            return screened
+        has_good_pair = (round_fault == 0) & (weight > 0).any()
+        return screened._replace(kept=jnp.where(has_good_pair, 1, screened.kept))
+
+    def example(self) -> Pairs:
+        return Pairs(*np.eye(2, self.dim, dtype=np.float32))
+
+
 # On the host.
 
 
-def parse(name: str, given: Any, leading: tuple[str, ...], dim: int) -> tuple[Any, ...]:
+def _parse(name: str, given: Any, leading: tuple[str, ...], dim: int) -> tuple[Any, ...]:
     """A `Pairs` or a plain `(x, y)`, with checked shapes and the `leading` axes on each array."""
     if leading and _is_sequence_of_rounds(given):
         given = _stacked(given, dim)
@@ -112,7 +170,7 @@ def _is_sequence_of_rounds(given: Any) -> bool:
 
 def _stacked(rounds: Any, dim: int) -> Pairs:
     """A sequence of single rounds as one `Pairs` with time first."""
-    rounds = [Pairs(*parse("a round", item, (), dim)) for item in rounds]
+    rounds = [Pairs(*_parse("a round", item, (), dim)) for item in rounds]
     shape = rounds[0].x.shape
     if any(item.x.shape != shape for item in rounds):
         raise ShapeError(
@@ -135,10 +193,9 @@ def _has_time_first(name: str, stream: Any) -> bool:
     holds_pairs = all(isinstance(item, tuple) and len(item) == 2 for item in stream)
     if isinstance(stream, tuple):
         if holds_pairs:
-            _warn_caller(
-                f"{name} is a tuple of two tuples. It is read as (xs, ys), that is ((x0, x1), "
-                "(y0, y1)), and not as the two pairs ((x0, y0), (x1, y1)). For pairs, pass a list "
-                "of them; for (xs, ys), make xs and ys arrays or lists."
+            raise ShapeError(
+                f"{name} is a tuple of two tuples, which could be (xs, ys) or two pairs. For "
+                "pairs, pass a list of them; for (xs, ys), make xs and ys arrays or lists."
             )
         return False
     if all(isinstance(item, tuple) for item in stream):
@@ -146,22 +203,6 @@ def _has_time_first(name: str, stream: Any) -> bool:
     if all(len(as_array(name, item)) == 2 for item in stream):
         raise ShapeError(f"{name} could be [xs, ys] or two pairs: pass the tuple (xs, ys).")
     return False
-
-
-def _warn_caller(message: str) -> None:
-    """A warning that points to the first line outside this package."""
-    modules = (item.frame.f_globals.get("__name__", "") for item in inspect.stack(0))
-    inside = [module.partition(".")[0] == "matrix_online" for module in modules]
-    warnings.warn(message, stacklevel=inside.index(False) + 1)
-
-
-def stage(parsed: tuple[Any, ...]) -> Pairs:
-    """In floats, and with nothing that would be lost when JAX narrows float64 to float32."""
-    x, y, weight, motion = jax.tree.map(as_floats, Pairs(*parsed))
-    x, y = (rescaled(v) if _will_be_narrowed(v) else v for v in (x, y))
-    if _will_be_narrowed(weight):
-        weight = np.sign(weight) * np.maximum(np.abs(weight), np.finfo(np.float32).tiny)
-    return Pairs(x, y, weight, motion)
 
 
 def _will_be_narrowed(array: Any) -> bool:
@@ -172,39 +213,29 @@ def _will_be_narrowed(array: Any) -> bool:
 # On the device.
 
 
-def screen(pairs: Pairs, dtype: np.dtype, most_weight: float) -> tuple[Pairs, Array]:
-    """One round with unit vectors, harmless if it is invalid; and its `Fault`."""
-    (x, x_faults), (y, y_faults) = _directions(pairs.x, dtype), _directions(pairs.y, dtype)
-    faults = jnp.where(x_faults != 0, x_faults, y_faults)
-    weight, weight_fault = None, jnp.int32(0)
-    if pairs.weight is not None or x.ndim == 2:
-        given = jnp.ones(x.shape[:-1], dtype) if pairs.weight is None else pairs.weight
-        weight, weight_fault = _screen_weights(given, dtype, most_weight)
-        faults = jnp.where(weight > 0, faults, 0)
-    motion, motion_fault = None, jnp.int32(0)
-    if pairs.motion is not None:
-        motion, motion_fault = _screen_motion(pairs.motion, dtype)
-    in_order = weight_fault, faults.max(initial=0), motion_fault
-    return Pairs(x, y, weight, motion), first_fault(*((fault == 0, fault) for fault in in_order))
-
-
 def _directions(vectors: Array, dtype: np.dtype) -> tuple[Array, Array]:
     wide = vectors.astype(common_dtype(vectors, np.zeros((), dtype)))
     units, faults = direction(wide) if wide.ndim == 1 else jax.vmap(direction)(wide)
     return units.astype(dtype), faults
 
 
-def _screen_weights(given: Array, dtype: np.dtype, most: float) -> tuple[Array, Array]:
+def _screen_weights(given: Array, faults: Array, dtype: np.dtype) -> tuple[Array, Array]:
+    """The weights, with 0 for each bad pair; and each pair's fault, given those of its vectors."""
     weight = given.astype(dtype)
     weight = jnp.where(given > 0, jnp.maximum(weight, jnp.finfo(dtype).tiny), weight)
-    fault = first_fault(
-        ((jnp.isfinite(weight) & (given >= 0)).all(), Fault.BAD_WEIGHT),
-        (weight.sum() <= most * (1 + tolerance_of(given.dtype, dtype)), Fault.TOO_MUCH_WEIGHT),
+    faults = first_fault(
+        (jnp.isfinite(weight) & (given >= 0), Fault.BAD_WEIGHT), (weight == 0, faults)
     )
-    weight = jnp.where(fault == 0, weight, 0)
-    if most < math.inf:  # takes out the excess that was allowed for rounding
-        weight = weight / jax.lax.stop_gradient(jnp.maximum(weight.sum() / most, 1))
-    return weight, fault
+    return jnp.where(faults == 0, weight, 0), faults
+
+
+def _within(most: float, weight: Array, given: np.dtype) -> tuple[Array, Array]:
+    """Weights that sum to at most `most`, and the fault if they were beyond it."""
+    if most == math.inf:
+        return weight, first_fault()
+    fits = weight.sum() <= most * (1 + tolerance_of(given, weight.dtype))
+    excess = jax.lax.stop_gradient(jnp.maximum(weight.sum() / most, 1))  # allowed for rounding
+    return jnp.where(fits, weight / excess, 0), first_fault((fits, Fault.TOO_MUCH_WEIGHT))
 
 
 def _screen_motion(given: Array, dtype: np.dtype) -> tuple[Array, Array]:

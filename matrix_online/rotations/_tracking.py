@@ -9,27 +9,23 @@ import numpy as np
 from jax import Array
 
 from matrix_online._core import fields
-from matrix_online._core.learner import read_state
-from matrix_online._core.state import State, Update
+from matrix_online._core.learner import read_interval, read_state
+from matrix_online._core.state import FastPaths, State, Update
 from matrix_online._linalg.arrays import inner, weighted_sum
-from matrix_online._linalg.singular import svd
+from matrix_online._linalg.singular import Svd, svd
 from matrix_online._linalg.sums import Sum
-from matrix_online._rules.ledger import (
-    Ledger,
-    discounts,
-    growth,
-    in_order,
-    read_interval,
-    read_path_length,
-)
+from matrix_online._rules.ledger import Ledger, discounts, growth, in_order, read_path_length
 from matrix_online.rotations import _adahedge as adahedge
-from matrix_online.rotations._adahedge import bound_of, rounding_in
+from matrix_online.rotations._adahedge import bound_of
 from matrix_online.rotations._base import (
     RotationLearner,
     RotationState,
+    Round,
     gain_of,
     in_resting_frame,
+    rounding_in,
 )
+from matrix_online.rotations._blocks import blocks, decomposed_sums
 from matrix_online.rotations._pairs import Pairs
 
 
@@ -50,7 +46,7 @@ class Tracking(RotationLearner):
     comparators that switch, and `bound_since` covers every interval. A round costs K SVDs.
 
     It needs errors that are independent from round to round. Those of an accelerometer are not:
-    its shortest memory predicts best, and is the worst estimate. See `imu_pairs` for that job.
+    its shortest memory predicts best, and is the worst estimate. Use `attitude` for that job.
 
     Args:
         dim: The dimension n, at least 2.
@@ -72,8 +68,8 @@ class Tracking(RotationLearner):
     """
 
     size: int = fields.integer(12, low=2, high=32)
-    motion: bool = fields.flag(False)
 
+    _saved_name = "rotations.Tracking"
     _plays_in_hull = True
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
@@ -84,30 +80,40 @@ class Tracking(RotationLearner):
         return self._first(W, TrackingState(plays, copies, Ledger.fresh(self.size, dtype)))
 
     def _update(self, state: State, loss: Pairs) -> Update:
-        seen, old = self._observe(state, loss), state.private.own
+        seen = self._observe(state, loss)
+        return seen.update(*self._learn(state.private, seen, state.rounds))
 
-        def update_copy(beta: Array, W: Array, copy: RotationState) -> tuple[Array, RotationState]:
-            return adahedge.learn(copy, seen._replace(W=W, gain=inner(W, seen.M)), beta)
+    def _learn(
+        self, sums: RotationState, seen: Round, rounds: Array, parts: Svd | None = None
+    ) -> tuple[Array, RotationState, Array]:
+        old, betas = sums.own, discounts(self.size, seen.W.dtype)
 
-        betas = discounts(self.size, seen.W.dtype)
-        plays, copies = jax.vmap(update_copy)(betas, old.plays, old.copies)
+        def update_copy(beta: Array, W: Array, copy: RotationState, parts: Svd | None) -> Any:
+            return adahedge.learn(copy, seen.met_by(W), beta, parts)
+
+        plays, copies = jax.vmap(update_copy)(betas, old.plays, old.copies, parts)
         values = copies.own.parts.values
         ledger = old.ledger.after(
             losses=inner(seen.W[None] - old.plays, seen.M[None]),
             loss_size=copies.own.largest_weight[0],
-            rounds=state.rounds,
+            rounds=rounds,
             old_bounds=bound_of(old.copies.own),
             new_bounds=bound_of(copies.own),
             spreads=values.sum(-1) - _least_gain(values),
         )
-        sums = seen.added_to(state.private)._replace(own=TrackingState(plays, copies, ledger))
-        return seen.update(weighted_sum(ledger.weights(), plays), sums)
+        W = weighted_sum(ledger.weights(), plays)
+        fault = adahedge.fault_of(old.copies.own.gaps.total[-1], seen, W, copies.own)
+        return W, seen.added_to(sums)._replace(own=TrackingState(plays, copies, ledger)), fault
 
     def _guarantee(self, state: State, comparator: Array) -> Array:
-        return _moving_bound(state, 0.0)
+        return state.private.own.ledger.moving_bound(0.0)
 
-    def _conflict(self, state: State, loss: Pairs) -> Array:
-        return adahedge.underflow(state.private.own.copies.own.gaps.total[-1], loss)
+    def _fast_paths(self) -> FastPaths:
+        def decompose(sums: RotationState, terms: Array, valid: Array) -> Svd:
+            totals, betas = sums.own.copies.correlation.total, discounts(self.size, terms.dtype)
+            return jax.vmap(decomposed_sums, (0, None, None, 0), 1)(totals, terms, valid, betas)
+
+        return blocks(self.dim, self._learn, decompose, self.size)
 
     def moving_bound(self, state: State, path_length: Any) -> Array:
         """The proved bound on the regret against rotations R_1, .., R_T that switch so often.
@@ -177,8 +183,8 @@ def _least_gain(values: Array) -> Array:
 
 @jax.jit
 def _moving_bound(state: State, path_length: Any) -> Array:
-    own = state.private.own
-    return own.ledger.moving_bound(path_length) + rounding_in(own.copies.own.parts.values[-1])
+    S, own = state.private.correlation.total, state.private.own
+    return own.ledger.moving_bound(path_length) + rounding_in(svd(S, True).values)
 
 
 @jax.jit

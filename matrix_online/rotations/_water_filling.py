@@ -40,8 +40,8 @@ class WaterFilling(RotationLearner):
     """
 
     horizon: Scalar | None = fields.horizon()
-    motion: bool = fields.flag(False)
 
+    _saved_name = "rotations.WaterFilling"
     _estimates_from_correlation = True
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:

@@ -9,6 +9,7 @@ import pytest
 
 import matrix_online as mo
 from matrix_online import rotations as R
+from matrix_online._linalg.arrays import matmul
 from tests.support import checking, data
 from tests.support.checking import assert_rotation, close, same_results, same_trees
 from tests.support.zoo import CASES, part
@@ -174,7 +175,10 @@ def test_derivatives_through_weights_and_motion(x64):
     probe = data.gaussian((3, 3), 1)
 
     def outcome(readings):
-        pairs = R.imu_pairs(*readings, rate=2, gravity=1, field=1e-3)
+        turn, *ys = readings
+        K, identity = jnp.cross(turn[None] / 4, jnp.eye(3)), jnp.eye(3)
+        motion = identity + 2 * matmul(K, identity + K) / (1 + (turn**2).sum() / 16)  # Cayley's map
+        pairs = R.Pairs(identity[1:], jnp.stack(ys), (readings[1:] ** 2).sum(1), motion)
         return (MOVING.step(MOVING.init(), pairs)[1] * probe).sum()
 
     readings, direction = jnp.asarray(data.gaussian((2, 3, 3)))
