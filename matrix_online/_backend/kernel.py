@@ -46,7 +46,8 @@ def describe() -> str:
 
 
 def instruction_set() -> str:
-    return _wanted or instruction_sets()[0]
+    """The build in use: "avx512", "avx2", "baseline" or "none"."""
+    return "none" if _obstacle() else _wanted or instruction_sets()[0]
 
 
 @functools.cache
@@ -91,8 +92,8 @@ def _obstacle() -> str | None:
         return "the kernel is switched off"
     if fault := _installation_fault():
         return fault
-    if instruction_set() not in instruction_sets():
-        return f"there is no {instruction_set()} kernel for this processor"
+    if _wanted and _wanted not in instruction_sets():
+        return f"there is no {_wanted} kernel for this processor"
     return None
 
 
@@ -144,7 +145,7 @@ def chosen(method: str, job: tuning.NativeJob, dim: int, dtype: np.dtype) -> boo
     if method == "native":
         require()
         return True
-    return method == "auto" and dim <= tuning.NATIVE[job][dtype.name] and available()
+    return method == "auto" and dim <= tuning.largest_native_dim(job, dtype.name, instruction_set())
 
 
 def call(

@@ -39,16 +39,62 @@ TABLE = {
 }
 
 
-NativeJob = Literal["second_order", "adahedge", "gibbs", "decompose"]
+def block_platforms(kind: str, dim: int, dtype: str) -> list[str]:
+    """The platforms on which "auto" solves rounds in blocks of this kind."""
+    return [
+        platform
+        for platform, row in TABLE.items()
+        if dim <= (row.sweeps if kind == "sweeps" else row.one_pass).get(dtype, 0)
+    ]
 
-# On CPU: for each dtype, the largest dimension at which the C++ kernel beats the best JAX method.
-# Nothing above 512 was measured.
-NATIVE: dict[NativeJob, dict[str, int]] = {
-    "second_order": {"float32": 512, "float64": 512, "complex64": 512, "complex128": 512},
-    "adahedge": {"float32": 256, "float64": 128, "complex64": 128, "complex128": 64},
-    "decompose": {"float32": 256, "float64": 128, "complex64": 128, "complex128": 64},
-    "gibbs": {"float32": 512, "float64": 256, "complex64": 256, "complex128": 256},
+
+NativeJob = Literal["second_order", "adahedge", "gibbs", "decompose", "lanes", "hedge_lanes"]
+
+# On a CPU: the largest dimension at which the C++ kernel beats the next best way to do a job, for
+# each of `_DTYPES`. Nothing above 512 was measured.
+_DTYPES = ("float32", "float64", "complex64", "complex128")
+_LARGEST_NATIVE: dict[str, dict[NativeJob, tuple[int, ...]]] = {
+    "avx512": {
+        "second_order": (512, 512, 512, 512),
+        "adahedge": (256, 128, 128, 64),
+        "decompose": (256, 128, 128, 64),
+        "gibbs": (512, 256, 256, 256),
+        "lanes": (256, 128, 128, 64),
+        "hedge_lanes": (64, 64, 64, 64),
+    },
+    "avx2": {
+        "second_order": (512, 512, 512, 512),
+        "adahedge": (128, 64, 64, 32),
+        "decompose": (128, 64, 64, 32),
+        "gibbs": (512, 256, 256, 256),
+        "lanes": (256, 128, 128, 64),
+        "hedge_lanes": (64, 64, 64, 64),
+    },
+    "baseline": {
+        "second_order": (128, 64, 64, 32),
+        "adahedge": (32, 32, 32, 16),
+        "decompose": (32, 32, 32, 16),
+        "gibbs": (64, 32, 32, 16),
+        "lanes": (128, 64, 64, 32),
+        "hedge_lanes": (64, 64, 64, 32),
+    },
 }
+
+
+def largest_native_dim(job: NativeJob, dtype: str, instruction_set: str) -> int:
+    """The largest dimension at which "auto" gives a job to the kernel; 0 if there is no kernel."""
+    if instruction_set not in _LARGEST_NATIVE:
+        return 0
+    return _LARGEST_NATIVE[instruction_set][job][_DTYPES.index(dtype)]
+
+
+# Fewer rounds than this leave most lanes empty, so "auto" takes them one by one.
+LANES_FROM_ROUNDS = 32
+
+
+def lanes_chunk(bytes_per_round: int) -> int:
+    """How many rounds to give the lanes in one call, which ends with an ordinary decomposition."""
+    return min(max(1 << (2**23 // bytes_per_round).bit_length() >> 1, 128), 16384)
 
 
 def default_platform() -> str:
