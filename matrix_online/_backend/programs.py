@@ -3,8 +3,12 @@
 Two traces of one function on different data give equal `Program`s, so one compilation serves both.
 """
 
+import dataclasses
 import itertools
+import os
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +22,11 @@ _WITH_RULES = {
     "custom_vjp_call": "call_jaxpr",
     "custom_vmap_call": "call",
 }
+
+_LIBRARIES = tuple(
+    f"{folder}{os.sep}" for folder in (Path(jax.__file__).parent, Path(__file__).parents[1])
+)
+_known_contents: weakref.WeakKeyDictionary[Any, dict[bool, Hashable]] = weakref.WeakKeyDictionary()
 
 
 class Constants(NamedTuple):
@@ -40,7 +49,7 @@ class Program:
         return self is other or (isinstance(other, Program) and self._content == other._content)
 
     def __hash__(self) -> int:
-        return hash(self._content)
+        return len(self._jaxpr.eqns)
 
 
 def jaxpr_of(function: Callable[..., Any], *args: Any) -> tuple[ClosedJaxpr, Any]:
@@ -69,19 +78,20 @@ def separate(traced: ClosedJaxpr, keep_rules: bool) -> tuple[Program, Constants]
     A custom rule for `grad` or `vmap` is Python code, which cannot be compared and may hold data.
     So it is dropped, unless the program may yet be transformed.
     """
-    operations, results = inlined(traced, keep_rules)
+    operations, results = inlined(traced, keep_rules, _may_hold_data)
     exponents = _exponents(operations)
     arrays: list[tuple[Var, Any]] = []
     numbers: dict[np.dtype, list[tuple[Var, Any]]] = {}
     variables: dict[int, Var] = {}
 
     def argument(atom: Any) -> Any:
-        if not isinstance(atom, _Constant) or id(atom) in exponents:
+        if not isinstance(atom, _Constant):
             return atom
+        if id(atom) in exponents:
+            return Literal(atom.val, atom.aval)
         if id(atom) not in variables:
             variables[id(atom)] = Var(atom.aval)
-            is_number = not isinstance(atom.val, jax.Array) and np.ndim(atom.val) == 0
-            group = numbers.setdefault(atom.aval.dtype, []) if is_number else arrays
+            group = numbers.setdefault(atom.aval.dtype, []) if _is_number(atom.val) else arrays
             group.append((variables[id(atom)], atom.val))
         return variables[id(atom)]
 
@@ -93,18 +103,29 @@ def separate(traced: ClosedJaxpr, keep_rules: bool) -> tuple[Program, Constants]
     return Program(jaxpr, keep_rules), Constants([x for _, x in arrays], vectors)
 
 
-class _Constant(Literal):
-    """A value that `separate` makes an argument. A plain `Literal` stays in the program."""
+@dataclasses.dataclass(eq=False)
+class _Constant:
+    """A value that `separate` makes an argument. A `Literal` stays in the program."""
+
+    val: Any
+    aval: Any
 
 
-def inlined(traced: ClosedJaxpr, keep_rules: bool) -> tuple[list[JaxprEqn], list[Any]]:
-    """The operations and the results of a trace, with each nested `jit` replaced by its body."""
+def inlined(
+    traced: ClosedJaxpr, keep_rules: bool, wanted: Callable[[ClosedJaxpr], bool]
+) -> tuple[list[JaxprEqn], list[Any]]:
+    """The operations and results of a trace, with the `wanted` bodies in place of their calls."""
     operations: list[JaxprEqn] = []
-    return operations, _inline(traced, traced.jaxpr.invars, operations, keep_rules, False)
+    calls = {"jit": "jaxpr"} | ({} if keep_rules else _WITH_RULES)
+    return operations, _inline(traced, traced.jaxpr.invars, operations, calls, wanted)
 
 
 def _inline(
-    body: ClosedJaxpr, inputs: list[Any], operations: list[JaxprEqn], keep_rules: bool, nested: bool
+    body: ClosedJaxpr,
+    inputs: list[Any],
+    operations: list[JaxprEqn],
+    calls: dict[str, str],
+    wanted: Callable[[ClosedJaxpr], bool],
 ) -> list[Any]:
     """Appends the operations of a body, with new variables, and returns its results."""
     values = dict(zip(body.jaxpr.invars, inputs, strict=True))
@@ -112,17 +133,13 @@ def _inline(
         values[var] = _constant(value, var.aval)
 
     def read(atom: Any) -> Any:
-        if not isinstance(atom, Literal):
-            return values[atom]
-        # The integers inside JAX's own functions are sizes and indices, which XLA should see.
-        stays = nested and not jnp.issubdtype(atom.aval.dtype, jnp.inexact)
-        return atom if stays else _constant(atom.val, atom.aval)
+        return _constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
 
-    calls = {"jit": "jaxpr"} | ({} if keep_rules else _WITH_RULES)
     for operation in body.jaxpr.eqns:
-        given = list(map(read, operation.invars))
-        if inner := calls.get(operation.primitive.name):
-            outputs = _inline(operation.params[inner], given, operations, keep_rules, True)
+        name, given = operation.primitive.name, list(map(read, operation.invars))
+        inner = operation.params[calls[name]] if name in calls else None
+        if inner is not None and (name != "jit" or wanted(inner)):
+            outputs = _inline(inner, given, operations, calls, wanted)
         else:
             outputs = [Var(var.aval) for var in operation.outvars]
             operations.append(operation.replace(invars=given, outvars=outputs))
@@ -130,7 +147,12 @@ def _inline(
     return list(map(read, body.jaxpr.outvars))
 
 
-def _constant(value: Any, aval: Any) -> Literal:
+def _may_hold_data(body: ClosedJaxpr) -> bool:
+    """A `jit` of JAX's or of ours holds no number of the user's, and is slow to take apart."""
+    return not (body.jaxpr.debug_info.func_filename or "").startswith(_LIBRARIES)
+
+
+def _constant(value: Any, aval: Any) -> Literal | _Constant:
     """As an argument, a float64 from inside `jax.enable_x64` would be narrowed. So it stays."""
     is_host = isinstance(value, np.ndarray | np.generic | int | float | complex)
     stays = is_host and jax.dtypes.canonicalize_dtype(aval.dtype) != aval.dtype
@@ -147,14 +169,21 @@ def _exponents(operations: list[JaxprEqn]) -> set[int]:
         elif name in ("sub", "convert_element_type") and id(operation.outvars[0]) in found:
             found.update(map(id, operation.invars))
     atoms = (atom for operation in operations for atom in operation.invars)
-    numbers = (x for x in atoms if isinstance(x, _Constant) and isinstance(x.val, float | int))
-    return found & set(map(id, numbers))
+    return found & {id(x) for x in atoms if isinstance(x, _Constant) and _is_number(x.val)}
 
 
-def _content(value: Any, keep_rules: bool) -> Hashable:
-    """A value that is equal for two jaxprs, or two of their parameters, only if they are alike."""
+def _is_number(value: Any) -> bool:
+    return not isinstance(value, jax.Array) and np.ndim(value) == 0
+
+
+def _content(value: Any, keep_rules: bool) -> Any:
+    """What is equal for two jaxprs, or two of their parameters, only if they are alike."""
     if isinstance(value, ClosedJaxpr):
-        return _content(value.consts, keep_rules), tuple(_lines(value.jaxpr, keep_rules))
+        known = _known_contents.setdefault(value, {})
+        if keep_rules not in known:
+            lines = tuple(_lines(value.jaxpr, keep_rules))
+            known[keep_rules] = _content(value.consts, keep_rules), lines
+        return known[keep_rules]
     if isinstance(value, Jaxpr):
         return tuple(_lines(value, keep_rules))
     if isinstance(value, dict):

@@ -86,6 +86,12 @@ def test_a_number_that_stays_in_the_program_is_not_stale(holder):
     close([evaluate(holder(c))[0] for c in (0.8, 0.2)], [0.6, 0.15])
 
 
+def test_xla_sees_an_exponent():
+    operations = checking.equations(lambda: evaluate(lambda W: (W**2.0).sum()))
+    power = next(op for op in operations if op.primitive.name == "pow")
+    assert power.invars[1].val == 2
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_one_function_sees_an_array_that_was_changed_in_place(dtype):
     A = corner(0.8).astype(dtype)
