@@ -6,6 +6,7 @@ A budget is about a tenth above the cost when it was set. Lower it when a progra
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -133,3 +134,12 @@ def test_the_count_sees_tf32_and_waits():
     unrolled = h100.cost(lambda a: squarings(a, 50), matrix)
     assert unrolled.waits == 0
     assert unrolled.launches >= 50
+
+
+@pytest.mark.parametrize(
+    ("decompose", "dim", "looped"),
+    [(jnp.linalg.svd, 32, False), (jnp.linalg.svd, 33, True), (jnp.linalg.qr, 8, True)],
+)
+def test_the_count_sees_a_stack_that_is_solved_in_a_loop(decompose, dim, looped):
+    cost = h100.cost(decompose, np.ones((10, 10, dim, dim), np.float32))
+    assert (cost.launches >= 100) == looped

@@ -4,6 +4,7 @@ It needs JAX's CUDA plugin and NVIDIA's compiler, which `make test-gpu-compile` 
 of a compiled program is not a stable format, so that target pins JAX.
 """
 
+import math
 import re
 import tempfile
 from pathlib import Path
@@ -47,6 +48,18 @@ _TARGET = (
 _NO_LAUNCH = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier"}
 _COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) .*\{\n((?:  .*\n)*)\}", re.MULTILINE)
 _OPCODE = re.compile(r"[\])}] ([a-z][a-z-]*)\(")
+
+# A call of cuSOLVER. Its first result has the shape of the stack of matrices that it is given.
+_SOLVER_CALL = re.compile(r'= \(?\w+\[([\d,]+)\].*custom_call_target="cusolver_(\w+)_ffi"')
+# Whether jaxlib solves a stack in one call. If not, it makes a call for each matrix.
+_IS_BATCHED = {
+    "syevd": lambda count, rows, columns: True,  # eigh
+    "potrf": lambda count, rows, columns: True,  # Cholesky
+    "gesvdj": lambda count, rows, columns: max(rows, columns) <= 32,  # SVD
+    "getrf": lambda count, rows, columns: rows == columns and rows // count <= 128,  # LU
+    "geqrf": lambda count, rows, columns: max(rows, columns) // count <= 128,  # the R of a QR
+    "orgqr": lambda count, rows, columns: False,  # its Q
+}
 
 
 class Cost(NamedTuple):
@@ -105,8 +118,16 @@ def _launches_and_waits(text):
                 for inner in map(count, set(called) & set(bodies)):
                     times = int(trips[1]) if trips else 1
                     launches, waits = launches + times * inner[0], waits + times * inner[1]
-            else:
-                launches += opcode not in _NO_LAUNCH
+            elif opcode not in _NO_LAUNCH:
+                launches += _launches_of(line)
         return launches, waits
 
     return count(next(name for entry, name, _ in found if entry))
+
+
+def _launches_of(instruction):
+    if not (call := _SOLVER_CALL.search(instruction)):
+        return 1
+    *stack, rows, columns = map(int, call[1].split(","))
+    count = math.prod(stack)
+    return 1 if _IS_BATCHED[call[2]](count, rows, columns) else count
