@@ -10,9 +10,15 @@ from tests.support.zoo import CASES
 
 PACKAGE = Path(matrix_online.__file__).parent
 EVERYWHERE = {"matrix_online", "jax", "numpy", "optax", *sys.stdlib_module_names}
-ONLY_IN = {"_inputs": {"chex"}, "_runner": {"tqdm"}, "sklearn": {"scipy", "sklearn"}}
+ONLY_IN = {
+    "_inputs": {"chex"},
+    "_runner": {"tqdm"},
+    "sklearn": {"scipy", "sklearn"},
+    "_sklearn": {"scipy", "sklearn"},
+}
 
-ABOVE_THE_LEARNERS = ("_runner", "_saving", "_optax", "_minimize", "tomography", "sklearn", "_cli")
+LEARNERS_AND_BELOW = {"_backend", "_linalg", "_inputs", "_core", "_rules"}
+LEARNERS_AND_BELOW |= {"density", "rotations", "pca", "experimental"}
 DECLARED = {"_losses", "_fast_paths", "_with_prior", "_saved_name"}
 MEMBERS = {
     name for case in CASES.values() for name in dir(case.learner) if not name.startswith("__")
@@ -44,5 +50,7 @@ def test_the_upper_layers_use_only_the_declared_private_members_of_a_learner():
     assert not [
         place
         for node, part, place in nodes(ast.Attribute)
-        if part in ABOVE_THE_LEARNERS and node.attr in private and ast.unparse(node.value) != "self"
+        if part not in LEARNERS_AND_BELOW
+        and node.attr in private
+        and ast.unparse(node.value) != "self"
     ]
