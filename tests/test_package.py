@@ -40,10 +40,23 @@ def install_and_play(python, target, **variables):
     assert all(0 < score["regret"] <= score["bound"] for score in learners.values())
 
 
-def test_a_wheel_that_is_built_from_a_git_url(python, tmp_path, request):
+@pytest.fixture
+def git_url(tmp_path, request):
+    """A new repository with the last commit's files. pip's clone of a shallow one never ends."""
+    folder = tmp_path / "repository"
+    archive = subprocess.check_output(["git", "archive", "HEAD"], cwd=request.config.rootpath)
+    folder.mkdir()
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-q"], ["add", "--force", "."], ["commit", "-q", "-m", "Test"]):
+        subprocess.run([*git, *command], cwd=folder, check=True)
+    return f"git+{folder.as_uri()}"
+
+
+def test_a_wheel_that_is_built_from_a_git_url(python, git_url, tmp_path):
     """pip installs a git URL by way of such a wheel, so one build of the kernel tests both."""
-    url, strict = f"git+{request.config.rootpath.as_uri()}", "KERNEL_STRICT=ON"
-    python("-m", "pip", "wheel", "--no-deps", "-w", tmp_path, url, SKBUILD_CMAKE_DEFINE=strict)
+    strict = {"SKBUILD_CMAKE_DEFINE": "KERNEL_STRICT=ON"}
+    python("-m", "pip", "wheel", "--no-deps", "-w", tmp_path, git_url, **strict)
     (wheel,) = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert "matrix_online/py.typed" in names

@@ -19,7 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # a check installs from a git URL of this clone
+          fetch-depth: 0 # a test compares the public names with those of the last release
       - uses: actions/setup-python@v5
         with:
           # The last one is `python3`. `make test-newest` finds the other.
