@@ -14,6 +14,7 @@ import jax
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
+pytest.register_assert_rewrite("tests.support")
 
 
 @pytest.hookimpl(trylast=True)

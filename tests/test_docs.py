@@ -7,10 +7,9 @@ import nbformat
 import pytest
 
 from benchmarks import report
-from tests.support.checking import import_nnx
+from tests.support import examples
 
 NOTEBOOKS = sorted((report.ROOT / "notebooks").glob("*.ipynb"))
-EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -24,17 +23,10 @@ def each(pages):
 
 
 @pytest.mark.lenient
-@each([page for page in report.pages() if EXAMPLE.search(read(page))])
-def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+@each([page for page in report.pages() if examples.find(read(page))])
+def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    # The example for NNX goes last, since it may skip the rest.
-    for code, output in sorted(EXAMPLE.findall(read(page)), key=lambda found: "nnx" in found[0]):
-        if "nnx" in code:
-            import_nnx()
-        exec(compile(code, page.name, "exec"), names)
-        printed = capsys.readouterr().out
-        assert not output or printed == output
+    examples.run(read(page))
 
 
 @each(sorted({*report.pages(), *report.ROOT.glob("*.md"), *report.ROOT.glob("[a-z]*/README.md")}))
