@@ -19,7 +19,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from matrix_online._backend import tuning
+from matrix_online._backend import platforms, tuning
 from matrix_online._backend.dtypes import real_dtype
 from matrix_online._backend.transforms import varying_like
 
@@ -90,6 +90,8 @@ def _register(job: str, instructions: str, precision: str) -> str:
 def _obstacle() -> str | None:
     if _wanted == "none":
         return "the kernel is switched off"
+    if not platforms.can_call_the_kernel():
+        return f"jax {jax.__version__} lacks a name that the kernel needs. Upgrade matrix_online"
     if fault := _installation_fault():
         return fault
     if _wanted and _wanted not in instruction_sets():

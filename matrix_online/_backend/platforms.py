@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import jaxlib.version
 from jax import lax
-from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
 from jax.sharding import PartitionSpec
 
 from matrix_online._backend import tuning
@@ -22,9 +21,9 @@ from matrix_online._backend.pytree import Tree
 Flat = Callable[..., Sequence[Any]]  # arrays in, a list of arrays out
 Axes = tuple[int | None, ...]
 
-# A batched LAPACK call of jaxlib 0.10 waits for XLA's thread pool from inside that pool. As many
+# In these releases a batched LAPACK call waits for XLA's thread pool from inside that pool. As many
 # such calls at once as there are cores wait for each other forever.
-_BATCHED_LAPACK_CAN_DEADLOCK = jax.lib.__version__.startswith("0.10.")
+_BATCHED_LAPACK_CAN_DEADLOCK = jaxlib.version.__version_info__ < (0, 11, 2)
 
 
 def on_cpu(native: Callable[..., Tree], plain: Callable[..., Tree]) -> Callable[..., Tree]:
@@ -32,7 +31,7 @@ def on_cpu(native: Callable[..., Tree], plain: Callable[..., Tree]) -> Callable[
 
     Neither may close over a traced value. The result has no derivative: see `differentiated_as`.
     """
-    return functools.partial(_apply, native, plain, True)
+    return plain if _switch is None else functools.partial(_apply, native, plain, True)
 
 
 def looping_vmap(function: Callable[..., Tree]) -> Callable[..., Tree]:
@@ -40,6 +39,8 @@ def looping_vmap(function: Callable[..., Tree]) -> Callable[..., Tree]:
 
     It may not close over a traced value, and has no derivative: call it inside a `custom_jvp`.
     """
+    if _switch is None:
+        return jax.custom_batching.sequential_vmap(function)
     return functools.partial(_apply, function, function, False)
 
 
@@ -48,7 +49,13 @@ def one_at_a_time(lapack_call: Callable[..., Tree]) -> Callable[..., Tree]:
     return looping_vmap(lapack_call) if _BATCHED_LAPACK_CAN_DEADLOCK else lapack_call
 
 
-class _Ways(NamedTuple):
+def can_call_the_kernel() -> bool:
+    return _switch is not None
+
+
+class _Implementations(NamedTuple):
+    """Two equal functions: one for a CPU, and one for every other platform."""
+
     cpu: Flat
     plain: Flat
     native: bool  # whether `cpu` calls the kernel; if not, `vmap` makes it a loop
@@ -56,7 +63,9 @@ class _Ways(NamedTuple):
 
 def _apply(cpu: Callable[..., Tree], plain: Callable[..., Tree], native: bool, *args: Any) -> Tree:
     leaves, structure = jax.tree.flatten(args)
-    found: list[Any] = []  # the structure of the results, known once a way has been traced
+    found: list[
+        Any
+    ] = []  # the structure of the results, known once a function is traced
 
     def flat(function: Callable[..., Tree]) -> Flat:
         def of_leaves(*leaves: Any) -> list[Any]:
@@ -68,34 +77,36 @@ def _apply(cpu: Callable[..., Tree], plain: Callable[..., Tree], native: bool, *
 
         return of_leaves
 
-    results = _bind(_Ways(flat(cpu), flat(plain), native), leaves)
+    results = _bind(_Implementations(flat(cpu), flat(plain), native), leaves)
     return jax.tree.unflatten(found[0], results)
 
 
-def _bind(ways: _Ways, leaves: Sequence[Any]) -> Sequence[Any]:
-    # One way is traced now, for the types of the results: the one that is quicker to trace.
-    jaxpr = jax.make_jaxpr(ways.cpu if ways.native else ways.plain)(*leaves)
-    return _switch.bind(*leaves, ways=ways, jaxpr=jaxpr)
+def _bind(both: _Implementations, leaves: Sequence[Any]) -> Sequence[Any]:
+    # The types of the results come from whichever function is quicker to trace.
+    jaxpr = jax.make_jaxpr(both.cpu if both.native else both.plain)(*leaves)
+    return _switch.bind(*leaves, both=both, jaxpr=jaxpr)
 
 
-def _run_eagerly(*leaves: Any, ways: _Ways, jaxpr: Any) -> Sequence[Any]:
-    return (ways.cpu if tuning.default_platform() == "cpu" else ways.plain)(*leaves)
+def _run_eagerly(*leaves: Any, both: _Implementations, jaxpr: Any) -> Sequence[Any]:
+    return (both.cpu if tuning.default_platform() == "cpu" else both.plain)(*leaves)
 
 
-def _lower(cpu: bool, context: Any, *leaves: Any, ways: _Ways, jaxpr: Any) -> Any:
+def _lower(cpu: bool, context: Any, *leaves: Any, both: _Implementations, jaxpr: Any) -> Any:
     exporting = context.module_context.lowering_parameters.for_export
-    way = ways.cpu if cpu and not (ways.native and exporting) else ways.plain
-    return mlir.lower_fun(way, multiple_results=True)(context, *leaves)
+    function = both.cpu if cpu and not (both.native and exporting) else both.plain
+    return jax.interpreters.mlir.lower_fun(function, multiple_results=True)(context, *leaves)
 
 
-def _batch(leaves: Sequence[Any], dims: Axes, *, ways: _Ways, jaxpr: Any) -> tuple[Any, Any]:
+def _batch(_: Any, leaves: Sequence[Any], dims: Axes, *, both: _Implementations, jaxpr: Any) -> Any:
+    if all(dim is None for dim in dims):
+        return _switch.bind(*leaves, both=both, jaxpr=jaxpr), [None] * len(jaxpr.out_avals)
     axes = tuple(None if dim is None else 0 for dim in dims)
     leaves = [
         x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(leaves, dims, strict=True)
     ]
-    cpu = on_each_device((jax.vmap if ways.native else _loop)(ways.cpu, axes), axes)
-    plain = on_each_device(jax.vmap(ways.plain, axes), axes)
-    results = _bind(_Ways(cpu, plain, ways.native), leaves)
+    cpu = on_each_device((jax.vmap if both.native else _loop)(both.cpu, axes), axes)
+    plain = on_each_device(jax.vmap(both.plain, axes), axes)
+    results = _bind(_Implementations(cpu, plain, both.native), leaves)
     return results, [0] * len(results)
 
 
@@ -138,10 +149,26 @@ def on_each_device(mapped: Flat, axes: Axes) -> Flat:
     return run
 
 
-_switch = Primitive("on_cpu")
-_switch.multiple_results = True
-_switch.def_impl(_run_eagerly)
-_switch.def_abstract_eval(lambda *leaves, ways, jaxpr: jaxpr.out_avals)
-mlir.register_lowering(_switch, functools.partial(_lower, False))
-mlir.register_lowering(_switch, functools.partial(_lower, True), platform="cpu")
-batching.primitive_batchers[_switch] = _batch
+def _define_switch() -> Any:
+    """The primitive that holds two implementations, or None if JAX lacks what that takes.
+
+    JAX does not promise these names. Without them the library runs on JAX alone.
+    """
+    try:
+        from jax.extend.core import Primitive
+        from jax.interpreters import batching, mlir
+
+        _ = mlir.lower_fun, mlir.LoweringParameters().for_export  # `_lower` needs these
+        switch = Primitive("on_cpu")
+        switch.multiple_results = True
+        switch.def_impl(_run_eagerly)
+        switch.def_abstract_eval(lambda *leaves, both, jaxpr: jaxpr.out_avals)
+        mlir.register_lowering(switch, functools.partial(_lower, False))
+        mlir.register_lowering(switch, functools.partial(_lower, True), platform="cpu")
+        batching.fancy_primitive_batchers[switch] = _batch
+    except (ImportError, AttributeError):
+        return None
+    return switch
+
+
+_switch = _define_switch()
