@@ -14,7 +14,7 @@ from matrix_online._backend.dtypes import epsilon, real_dtype
 from matrix_online._backend.platforms import looping_vmap, on_cpu
 from matrix_online._backend.transforms import differentiated_as, merging_vmap, varying_like
 from matrix_online._backend.tuning import Method
-from matrix_online._linalg.arrays import scale, unit_trace, weighted_sum
+from matrix_online._linalg.arrays import scale, shift, unit_trace, weighted_sum
 from matrix_online._linalg.exponential import exponentiate, polynomial_for_kernel
 from matrix_online._linalg.spectral import decompose, softmax_matrix
 
@@ -33,8 +33,29 @@ def gibbs_states(exponents: Array, method: Method) -> tuple[Array, Array]:
     return differentiated_as(on_cpu(_natively, in_jax), _by_eigh)(exponents)
 
 
-def gibbs_state(exponent: Array, method: Method) -> Array:
-    return unit_trace(gibbs_states(exponent[None], method)[0][0])
+def exact_gibbs_states(exponents: Array, method: Method) -> Array:
+    """exp(A) / tr exp(A) for each A of a stack, however far below the rest some axes lie."""
+
+    def without_dead_axes(exponents: Array) -> Array:
+        exponents, live = jax.vmap(_live_part)(exponents)
+        return unit_trace(jnp.where(live, gibbs_states(exponents, method)[0], 0))
+
+    return differentiated_as(without_dead_axes, lambda a: unit_trace(_by_eigh(a)[0]))(exponents)
+
+
+def _live_part(a: Array) -> tuple[Array, Array]:
+    """`a` with its dead rows and columns set to 0, and a mask of the entries that are left.
+
+    A diagonal entry far below the top one gets no weight, but every method would round the rest by
+    eps times its depth. It is dead if its ties to the other axes matter less than that.
+    """
+    a = shift(a, -a.diagonal().real.max())
+    depth = -a.diagonal().real
+    ties = jnp.where(jnp.eye(len(a), dtype=bool), 0, jnp.abs(a)).sum(1)
+    loosely_tied = (ties / depth) * (ties + 1) < epsilon(a.dtype) * depth
+    dead = loosely_tied & (depth - ties > -math.log(jnp.finfo(a.dtype).tiny))
+    live = ~dead[:, None] & ~dead[None, :]
+    return jnp.where(live, a, 0), live
 
 
 def log_partitions(exponents: Array) -> Array:
@@ -98,9 +119,12 @@ def _dispatch(
 
 def _by_size_of_stack(least: int) -> Kernel:
     """Products make an accelerator wait for the host, which only a large stack makes up for."""
-    return merging_vmap(
-        lambda stack: (_by_batched_products if len(stack) >= least else _by_eigh)(stack)
-    )
+
+    def by_size(stack: Array) -> tuple[Array, Array]:
+        large = not jax.export.is_symbolic_dim(stack.shape[0]) and len(stack) >= least
+        return (_by_batched_products if large else _by_eigh)(stack)
+
+    return merging_vmap(by_size)
 
 
 @jax.vmap

@@ -1,7 +1,7 @@
 """What following a moving target needs, whatever kind of matrix is played.
 
 K copies of a learner have the memories 2, 4, .., 2^(K-1) and infinity, and fixed share mixes their
-plays. Each copy must bound its own discounted regret. docs/tracking.md has the proofs.
+plays. Each copy must bound its own discounted regret. docs/theory/tracking.md has the proofs.
 """
 
 from typing import Any, NamedTuple

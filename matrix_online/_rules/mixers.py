@@ -45,7 +45,7 @@ class AdaHedgeMixer(NamedTuple):
 
 
 class FixedShareMixer(NamedTuple):
-    """Does almost as well as the best expert of every interval. docs/tracking.md has the proof.
+    """Does almost as well as the best expert of every interval: see docs/theory/tracking.md.
 
     In round t, with K >= 2 experts, D the summed gaps and r the regrets,
 

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
-from matrix_online._backend.dtypes import epsilon, real_dtype, tolerance_of
+from matrix_online._backend.dtypes import common_dtype, epsilon, real_dtype, tolerance_of
+from matrix_online._backend.transforms import is_traced
 from matrix_online._core import fields
 from matrix_online._core.fields import Matrix
 from matrix_online._core.learner import Learner
@@ -22,7 +23,7 @@ from matrix_online._inputs.arrays import check_castable
 from matrix_online._linalg import spectral
 from matrix_online._linalg.arrays import inner, unit_trace
 from matrix_online.density._functions import negative_entropy
-from matrix_online.density._losses import HermitianLosses
+from matrix_online.density._losses import HermitianLosses, density_fault
 
 
 class Comparator(NamedTuple):
@@ -63,7 +64,10 @@ class DensityLearner(Learner):
         return moved
 
     def _read_comparator(self, comparator: Any) -> Any:
-        return arguments.density_matrix("comparator", comparator, self.dim)
+        X = arguments.density_matrix("comparator", comparator, self.dim)
+        if not is_traced(X):
+            return X
+        return jnp.where(density_fault(lax.stop_gradient(X).astype(common_dtype(X))), jnp.nan, X)
 
     @jax.jit
     def _regret(self, state: State, comparator: Array | None) -> Array:

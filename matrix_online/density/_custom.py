@@ -7,24 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._backend.dtypes import real_dtype
 from matrix_online._core import fields
-from matrix_online._core.faults import Fault, first_fault, first_of, unless_finite
+from matrix_online._core.faults import Fault, first_of, unless_finite
 from matrix_online._core.state import State, Update
 from matrix_online._inputs import custom
-from matrix_online._linalg.arrays import hermitian_part, trace
-from matrix_online._linalg.chebyshev import in_unit_range
 from matrix_online._linalg.sums import Sum
 from matrix_online.density._base import Comparator, DensityLearner
 from matrix_online.density._losses import (
     HermitianLosses,
+    density_fault,
     expected_loss,
-    is_hermitian,
     regret_of,
 )
-
-# Wide enough for the rounding of TF32 products: the check is for mistakes, such as a missing trace.
-_PLAY_TOLERANCE = 1e-2
 
 
 class CustomState(NamedTuple):
@@ -77,26 +71,17 @@ class Custom(DensityLearner):
 
     def _start(self, dtype: np.dtype) -> tuple[Array, CustomState]:
         own, W = custom.start(self.init_fn, self.dim, dtype)
-        return jnp.where(_fault_of(W) == 0, W, jnp.nan), CustomState(Sum.zeros(W.shape, dtype), own)
+        return jnp.where(density_fault(W) == 0, W, jnp.nan), CustomState(
+            Sum.zeros(W.shape, dtype), own
+        )
 
     def _update(self, state: State, L: Array) -> Update:
         old = state.private
         own, W = custom.step(self.step_fn, old.own, L, self.dim, L.dtype)
         S = old.regret.plus(regret_of(state.play, L))
         first_play = unless_finite(state.play, fault=Fault.BAD_FIRST_PLAY)
-        fault = first_of(first_play, unless_finite(S.total), _fault_of(W))
+        fault = first_of(first_play, unless_finite(S.total), density_fault(W))
         return Update(W, CustomState(S, own), expected_loss(state.play, L), fault)
 
     def _guarantee(self, state: State, comparator: Comparator) -> Array:
         return custom.bound(self.bound_fn, state.private.own, comparator.matrix, state.play.dtype)
-
-
-def _fault_of(W: Array) -> Array:
-    """The first way in which W is not a density matrix."""
-    tolerance = jnp.asarray(_PLAY_TOLERANCE, real_dtype(W.dtype))
-    return first_fault(
-        (jnp.isfinite(W).all(), Fault.PLAY_NOT_FINITE),
-        (is_hermitian(W, tolerance), Fault.PLAY_NOT_HERMITIAN),
-        (jnp.abs(trace(W) - 1) <= tolerance, Fault.PLAY_TRACE),
-        (in_unit_range(hermitian_part(W), tolerance), Fault.PLAY_NEGATIVE),
-    )

@@ -1,7 +1,7 @@
 """Functions of density matrices.
 
 Each takes one instance; `vmap` it for many. A bad value raises if it is concrete. Under a trace,
-where nothing can raise, input that is not finite or not Hermitian gives NaN.
+where nothing can raise, it gives NaN.
 """
 
 import functools
@@ -18,8 +18,14 @@ from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import as_floats, square_matrix
 from matrix_online._linalg import spectral
 from matrix_online._linalg.arrays import adjoint, hermitian_part, inner, matmul, scale
-from matrix_online._linalg.gibbs import gibbs_state, gibbs_states
-from matrix_online.density._losses import HermitianLosses, as_matrix, is_hermitian, regret_of
+from matrix_online._linalg.gibbs import exact_gibbs_states, gibbs_states
+from matrix_online.density._losses import (
+    MISTAKE_TOLERANCE,
+    HermitianLosses,
+    as_matrix,
+    is_hermitian,
+    regret_of,
+)
 
 
 def gibbs(A: Any, *, method: Method = "auto") -> Array:
@@ -34,7 +40,7 @@ def gibbs(A: Any, *, method: Method = "auto") -> Array:
     arguments.choice("method", method, METHODS)
     A = square_matrix("A", A)
     arguments.check_hermitian("A", A)
-    return _gibbs(A, method)
+    return _gibbs(_less_identity(A), method)
 
 
 def regret_matrix(W: Any, L: Any) -> Array:
@@ -46,7 +52,8 @@ def regret_matrix(W: Any, L: Any) -> Array:
         [-0.5  0.5]
     """
     W = square_matrix("W", W)
-    return _regret_matrix(W, jax.tree.map(as_floats, HermitianLosses(len(W)).read("L", L, ())))
+    L = jax.tree.map(as_floats, HermitianLosses(len(W)).read("L", L, ()))
+    return _regret_matrix(W, _less_identity(L))
 
 
 def relative_entropy(W: Any, U: Any = None) -> Array:
@@ -84,9 +91,16 @@ def negative_entropy(weights: Array) -> Array:
     return (safe * jnp.log(safe)).sum()
 
 
+def _less_identity(a: Any) -> Any:
+    """A matrix that JAX is about to narrow, less a multiple of I that would round the rest away."""
+    if isinstance(a, np.ndarray) and a.dtype != jax.dtypes.canonicalize_dtype(a.dtype):
+        return a - a.diagonal().real.max() * np.eye(len(a))
+    return a
+
+
 @functools.partial(jax.jit, static_argnames="method")
 def _gibbs(a: Array, method: Method) -> Array:
-    return gibbs_state(_hermitian_or_nan(a, common_dtype(a)), method)
+    return exact_gibbs_states(_hermitian_or_nan(a, common_dtype(a))[None], method)[0]
 
 
 @jax.jit
@@ -100,31 +114,39 @@ def _relative_entropy(play: Array, prior: Array | None) -> Array:
     dtype = common_dtype(play, prior)
     tolerance = _kernel_tolerance(play, prior)
     play = _hermitian_or_nan(play, dtype)
-    entropy = negative_entropy(spectral.decompose(play).values)
+    weights = spectral.decompose(play).values
+    entropy = negative_entropy(weights) + _nan_unless_probabilities(weights)
     if prior is None:
         return jnp.maximum(entropy + float(np.log(len(play))), 0)
     U = _hermitian_or_nan(prior, dtype)
     values, vectors = spectrum = spectral.decompose(U)
-    errors = _eigenvalue_errors(U, spectrum, max(epsilon(prior.dtype), epsilon(dtype)))
-    kernel = values <= jnp.minimum(errors, _kernel_tolerance(prior) * values[-1])
+    kernel = _in_kernel(U, spectrum, prior)
     divergence = jnp.maximum(entropy - inner(play, spectral.logarithm(U, spectrum, kernel)), 0)
     # U itself may have some mass where its eigenvalues cannot be told from 0. W may have as much.
     on_kernel = jnp.where(kernel, spectral.diagonal_in(play, vectors), 0).sum()
     allowed = tolerance + 4 * jnp.where(kernel, jnp.abs(values), 0).sum()
-    return jnp.where(on_kernel > allowed, jnp.inf, divergence)
+    return jnp.where(on_kernel > allowed, jnp.inf, divergence) + _nan_unless_probabilities(values)
 
 
-def _eigenvalue_errors(U: Array, spectrum: spectral.Spectrum, rounding: float) -> Array:
-    """How far each eigenvalue may be off. A small one of a diagonal matrix is still exact.
+def _nan_unless_probabilities(values: Array) -> Array:
+    fits = (values[0] >= -MISTAKE_TOLERANCE) & (jnp.abs(values.sum() - 1) <= MISTAKE_TOLERANCE)
+    return jnp.where(fits, jnp.zeros_like(values[0]), jnp.nan)
+
+
+def _in_kernel(U: Array, spectrum: spectral.Spectrum, given: Array) -> Array:
+    """Which eigenvalues cannot be told from 0. A small one of a diagonal matrix is still exact.
 
     Entry jk of a positive matrix is off by up to rounding * sqrt(U_jj U_kk). The solver's own error
     is at most the length of U v - value v.
     """
+    rounding = max(epsilon(given.dtype), epsilon(U.dtype))
     U, (values, vectors) = jax.lax.stop_gradient((U, spectrum))
     sizes = jnp.sqrt(jnp.abs(U.diagonal()))
     from_entries = rounding * (sizes[:, None] * jnp.abs(vectors)).sum(0) ** 2
     residuals = matmul(U, vectors) - vectors * values.astype(U.dtype)[None, :]
-    return 4 * from_entries + 2 * jnp.linalg.norm(residuals, axis=0)
+    unit = jnp.maximum(values[-1], jnp.finfo(U.dtype).tiny)  # so that the squares cannot underflow
+    errors = 4 * from_entries + 2 * unit * jnp.linalg.norm(scale(1 / unit, residuals), axis=0)
+    return values <= jnp.minimum(errors, _kernel_tolerance(given) * values[-1])
 
 
 @jax.jit
@@ -160,6 +182,7 @@ def _kernel_and_log(given: Array, dtype: np.dtype) -> tuple[Array, Array]:
     """The projector on the kernel, and the logarithm on the range."""
     a = _hermitian_or_nan(given, dtype)
     values, vectors = spectrum = spectral.decompose(a)
-    kernel = values <= _kernel_tolerance(given) * values[-1]
+    kernel = _in_kernel(a, spectrum, given)
     projector = spectral.compose(vectors, kernel.astype(values.dtype))
-    return projector, spectral.logarithm(a, spectrum, kernel)
+    semidefinite = values[0] >= -MISTAKE_TOLERANCE * values[-1]
+    return projector, jnp.where(semidefinite, spectral.logarithm(a, spectrum, kernel), jnp.nan)

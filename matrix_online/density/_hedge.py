@@ -24,8 +24,8 @@ from matrix_online._core.state import (
 )
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import shaped
-from matrix_online._linalg.arrays import scale, unit_trace
-from matrix_online._linalg.gibbs import gibbs_state, gibbs_states
+from matrix_online._linalg.arrays import scale
+from matrix_online._linalg.gibbs import exact_gibbs_states
 from matrix_online._linalg.spectral import decompose
 from matrix_online._linalg.sums import Sum, before_each_round, discounted_totals, running_sums
 from matrix_online._rules.rates import rounded_up
@@ -132,7 +132,8 @@ class Hedge(LearnerWithPrior):
             certified=old.certified & (rate > 0),
         )
         next_rate = self._rate(saturating_add(state.rounds, jnp.int32(1)), matrix.dtype)
-        play = gibbs_state(old.log_prior + scale(next_rate, new.regret.total), self.method)
+        exponent = old.log_prior + scale(next_rate, new.regret.total)
+        play = exact_gibbs_states(exponent[None], self.method)[0]
         fault = first_of(
             unless_finite(rate, next_rate, fault=Fault.BAD_SETTING), unless_finite(play)
         )
@@ -157,7 +158,7 @@ class Hedge(LearnerWithPrior):
         rate_after = jax.vmap(lambda rounds: self._rate(rounds, dtype))
         counts = running_sums(valid.astype(jnp.int32))
         exponents = scale(rate_after(saturating_add(state.rounds, counts)), totals)
-        after = gibbs_states(old.log_prior[None] + exponents, self.method)[0]
+        after = exact_gibbs_states(old.log_prior[None] + exponents, self.method)
         plays = before_each_round(state.play, after)
 
         # The valid rounds use the next counts[-1] rates, wherever in the block they fall.
@@ -174,7 +175,7 @@ class Hedge(LearnerWithPrior):
             certified=old.certified & (rates > 0).all(where=used),
         )
         paid = jax.vmap(expected_loss)(plays, matrices)
-        return Update(unit_trace(after[-1]), new, paid), jnp.array(True)
+        return Update(after[-1], new, paid), jnp.array(True)
 
 
 def _bound_increment(rate: Array, last_temperature: Array, depth: Array) -> tuple[Array, Array]:

@@ -22,6 +22,10 @@ from matrix_online._linalg import arrays
 from matrix_online._linalg.arrays import adjoint, matmul, scale, shift
 from matrix_online._linalg.chebyshev import in_unit_range
 
+# How far from a density matrix a traced value may be. The check is for mistakes, such as a missing
+# trace, so this is wide enough for the rounding of TF32 products.
+MISTAKE_TOLERANCE = 1e-2
+
 _VECTORS_ARE_DIAGONALS = (
     "For a vector v with a loss for each of dim experts, pass the diagonal matrix np.diag(v); "
     "the diagonal of the play is then a probability vector."
@@ -195,7 +199,8 @@ def as_matrix(loss: Any, dtype: np.dtype) -> Array:
 def screen_loss(loss: Any, dtype: np.dtype, units: Units | None) -> Screened:
     """The loss as a matrix in the learner's units, or 0 if invalid. None allows any range."""
     given = loss.factor if isinstance(loss, LowRank) else loss
-    if not isinstance(loss, LowRank) or not 0 < given.shape[1] < given.shape[0]:
+    dim, rank = given.shape
+    if not isinstance(loss, LowRank) or jax.export.is_symbolic_dim(rank) or not 0 < rank < dim:
         return Screened.whole(*_screen_matrix(as_matrix(loss, dtype), given.dtype, units))
     # This small Gram form has the eigenvalues of L. A row of zeros adds `shift` to them.
     factor = given.astype(dtype)
@@ -224,6 +229,17 @@ def _screen_matrix(matrix: Array, given: np.dtype, units: Units | None) -> tuple
 
 def is_hermitian(matrix: Array, tolerance: Array) -> Array:
     return (jnp.abs(matrix - adjoint(matrix)) <= tolerance).all()
+
+
+def density_fault(W: Array) -> Array:
+    """The first way in which W is not a density matrix."""
+    tolerance = jnp.asarray(MISTAKE_TOLERANCE, real_dtype(W.dtype))
+    return first_fault(
+        (jnp.isfinite(W).all(), Fault.PLAY_NOT_FINITE),
+        (is_hermitian(W, tolerance), Fault.PLAY_NOT_HERMITIAN),
+        (jnp.abs(arrays.trace(W) - 1) <= tolerance, Fault.PLAY_TRACE),
+        (in_unit_range(arrays.hermitian_part(W), tolerance), Fault.PLAY_NEGATIVE),
+    )
 
 
 def expected_loss(play: Array, loss: Array) -> Array:

@@ -46,7 +46,7 @@ class Tracking(LearnerWithPrior):
 
     `regret` and `bound` are against one fixed matrix, with no discount. `moving_bound` covers
     comparators that move, and `bound_since` covers every interval. A round costs one batch of K
-    eigendecompositions; the state is O(K d^2). docs/tracking.md has the proofs.
+    eigendecompositions; the state is O(K d^2). docs/theory/tracking.md has the proofs.
 
     Args:
         dim: The size d of the matrices, at least 2.

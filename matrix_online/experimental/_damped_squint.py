@@ -53,8 +53,8 @@ class DampedSquint(DensityLearner):
         W  is proportional to  sum_i mass_i rate_i exp(A_i).
 
     On losses that commute it is `Squint`. The bound is Squint's, with the variance tr(X Q_i) for
-    rate i. Its proof, in docs/guarantees.md, rests on two theorems that are cited there and not
-    proved: Stahl's (the BMV conjecture), and the infinite divisibility of tanh(x) / x. A round
+    rate i. Its proof, in docs/theory/guarantees.md, rests on two theorems that are only cited
+    there: Stahl's (the BMV conjecture), and the infinite divisibility of tanh(x) / x. A round
     costs K eigendecompositions; the state is O(K d^2). It has no derivative.
 
     Args:

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -48,9 +49,11 @@ def test_bad_arguments():
     with pytest.raises(ValueError, match=r"A must have shape \(2, 2\), got \(2, 3\)"):
         mo.gibbs(np.ones((2, 3)))
     lopsided, half = np.array([[0.5, 0.4], [0, 0.5]]), np.eye(2) / 2
-    for function in (mo.relative_entropy, mo.commutative_product):
-        assert np.isnan(jax.jit(function)(lopsided, half)).all()
-        assert np.isnan(jax.jit(function)(half, lopsided)).all()
+    for function in map(jax.jit, (mo.relative_entropy, mo.commutative_product)):
+        for bad in (lopsided, np.diag([1.5, -0.5])):
+            assert np.isnan(function(bad, half)).all()
+            assert np.isnan(function(half, bad)).all()
+    assert np.isnan(jax.jit(mo.relative_entropy)(np.eye(2), half))
 
 
 @pytest.mark.parametrize(
@@ -89,3 +92,28 @@ def test_a_power_of_two_and_a_multiple_of_the_identity(power):
         close(mo.commutative_product(factor * a, b.real / factor), product, 2e-5)
         with pytest.raises(ValueError, match="W must be a density matrix, with trace 1"):
             mo.relative_entropy(factor * a, b)
+
+
+@pytest.mark.parametrize("method", ["auto", "matmul"])
+def test_an_axis_far_below_the_rest_does_not_round_them(method):
+    close(mo.gibbs(np.diag([0, -1, -1e9]), method=method), np.diag([0.731059, 0.268941, 0]), 1e-6)
+    masked, live = data.hermitian((3, 3)), np.ix_([0, 2], [0, 2])
+    masked[1, 1] = -1e30
+    close(np.asarray(mo.gibbs(masked, method=method))[live], reference.gibbs(masked[live]), 1e-6)
+
+
+def test_the_derivative_sees_an_axis_far_below_the_rest():
+    slope = jax.grad(lambda t: mo.gibbs(jnp.array([[0, t], [t, -200]]))[0, 1])(0.0)
+    close(slope, 1 / 200, 1e-8)
+
+
+def test_double_precision_beside_a_large_multiple_of_the_identity():
+    large = np.diag([1e8 + 1, 1e8, 1e8 - 1000])
+    close(mo.gibbs(large).diagonal(), [0.731059, 0.268941, 0], 1e-6)
+    close(mo.regret_matrix(np.diag([0, 1, 0]), large), np.diag([-1, 0, 1000]), 1e-4)
+
+
+@pytest.mark.parametrize("small", [1e-7, 1e-20])
+def test_a_small_exact_eigenvalue_is_no_zero(small):
+    product = mo.commutative_product(np.diag([1, small]), np.diag([small, 1]))
+    close(np.asarray(product) / small, np.eye(2))
