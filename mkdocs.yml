@@ -43,22 +43,29 @@ plugins:
 
 nav:
   - Home: index.md
-  - Choosing a learner: choosing.md
-  - Tasks:
-      - Long runs and saving: long-runs.md
-      - Following a moving target: tracking.md
+  - Learning:
+      - Learn from a stream: choosing.md
+      - Follow a moving target: tracking.md
+      - Games and hints: games.md
+      - Probability vectors and single directions: plays.md
       - Losses that depend on the play: convex-losses.md
-      - Fitting a quantum state: minimize.md
-      - Streaming PCA: pca.md
-      - Rotations and attitude: rotations.md
-      - Training with optax: training.md
       - A learner of your own: custom.md
+  - Jobs:
+      - Minimise a convex function: minimize.md
+      - Streaming PCA: pca.md
+      - Rotations: rotations.md
+      - Training with optax: training.md
+  - Running:
+      - Long runs: long-runs.md
+      - Bad input: bad-input.md
       - Many devices: many-devices.md
+      - Speed: performance.md
       - The command line: command-line.md
   - Reference:
       - API: api.md
-      - Guarantees: guarantees.md
-      - Bad input and precision: bad-input.md
-      - Performance: performance.md
+      - Results: results/learners.md
       - Architecture: architecture.md
       - Sources: sources.md
+  - Theory:
+      - Guarantees: theory/guarantees.md
+      - Tracking: theory/tracking.md

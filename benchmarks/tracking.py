@@ -1,6 +1,6 @@
 """`Tracking` beside AdaHedge, with no discount and with the best one in hindsight."""
 
-import functools
+import importlib.util
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,9 +9,8 @@ import numpy as np
 
 import matrix_online as mo
 from benchmarks.registry import suite, table
-from benchmarks.streams import dense_losses
 from benchmarks.tables import markdown
-from benchmarks.timing import Effort, Row, microseconds, race
+from benchmarks.timing import Effort, Row
 
 DIM, SEEDS = 8, (1, 2, 3)
 # The memories 2^1, 2^1.5, .., 2^11.5 and infinity.
@@ -122,20 +121,27 @@ def tracking_regret_table(rows: list[Row]) -> str:
 
 
 @suite
-def adaptive_cost(effort: Effort) -> Iterator[Row]:
-    """What a round of `Tracking` or `Optimistic` costs beside one of AdaHedge, in float32."""
-    for dim, rounds in ((8, 1024), (32, 128))[: 1 if effort.quick else 2]:
-        losses = dense_losses(rounds, dim, 0)
-        rivals = {
-            kind.__name__: functools.partial(mo.run, kind(dim), losses)
-            for kind in (mo.AdaHedge, mo.Optimistic, mo.Tracking)
+def least_variance(effort: Effort) -> Iterator[Row]:
+    """The mean variance along the play, and along its top eigenvector, on the daily returns of 20
+    stocks in percent, from day 250 on. It needs skfolio, for the data."""
+    if not importlib.util.find_spec("skfolio"):
+        return
+    prices = importlib.import_module("skfolio.datasets").load_sp500_dataset().to_numpy()
+    x = 100 * (prices[1:] / prices[:-1] - 1)
+    losses = (x[:, :, None] * x[:, None, :]).astype(np.float32)
+    for learner in (mo.AdaHedge(x.shape[1]), mo.Tracking(x.shape[1])):
+        plays = np.asarray(jax.lax.scan(learner.step, learner.init(), losses)[1])[249:-1]
+        directions = np.linalg.eigh(plays).eigenvectors[:, :, -1]
+        yield {
+            "learner": type(learner).__name__,
+            "play": float((plays * losses[250:]).sum((1, 2)).mean()),
+            "direction": float(((directions * x[250:]).sum(1) ** 2).mean()),
         }
-        yield {"dim": dim, "us": microseconds(race(rivals, effort.repeats), rounds)}
 
 
 @table
-def adaptive_cost_table(rows: list[Row]) -> str:
+def least_variance_table(rows: list[Row]) -> str:
     return markdown(
-        ["microseconds a round", *(f"`{name}`" for name in rows[0]["us"])],
-        ([f"d = {row['dim']}", *row["us"].values()] for row in rows),
+        ["learner", "mean loss of the play", "of its top eigenvector"],
+        ([f"`{row['learner']}`", row["play"], row["direction"]] for row in rows),
     )
