@@ -46,7 +46,11 @@ class Program:
         return jax.core.eval_jaxpr(self._jaxpr, [], *constants.arrays, *numbers, *args)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Program) and self._content == other._content)
+        if not isinstance(other, Program):
+            return False
+        if self._content is not other._content and self._content == other._content:
+            self._content = other._content  # a run compares them again for each chunk
+        return self._content is other._content
 
     def __hash__(self) -> int:
         return len(self._jaxpr.eqns)

@@ -9,10 +9,9 @@ import numpy as np
 
 from matrix_online._cli.sources import Source, UsageError
 from matrix_online._core.faults import CAUSES, Fault
-from matrix_online._core.learner import chosen_kernel
+from matrix_online._runner.api import run
+from matrix_online._runner.plan import Machine, Workload, choose
 from matrix_online._runner.results import InvalidLossError
-from matrix_online._runner.run import run
-from matrix_online._runner.solvers import best_solver
 from matrix_online.density._base import DensityLearner
 
 _CURVE_POINTS = 200
@@ -42,8 +41,12 @@ def score(
     )
     try:
         # One untimed round compiles the program of the whole run.
-        dtype = learner.init(complex if np.iscomplexobj(source.data) else None).play.dtype
-        options["solver"] = best_solver(learner, dtype, len(source.data), recording=with_curve)
+        play = learner.init(complex if np.iscomplexobj(source.data) else None).play
+        work = Workload(
+            play.dtype, len(source.data), play.nbytes, record_every=options.get("record_every")
+        )
+        path = choose(learner, work, Machine.current()).path
+        options["solver"] = "parallel" if path in ("lanes", "blocks") else "scan"
         head = Source(source.description, source.data[:1])
         run(learner, head.chunks(), on_invalid="skip", **options)
         start = time.perf_counter()
@@ -55,9 +58,7 @@ def score(
     speed = len(source.data) / (time.perf_counter() - start)
     total = float(np.nansum(np.asarray(history.loss), dtype=np.float64))
     regret, bound = map(float, _regret_and_bound(learner, state))
-    native = options["solver"] == "scan" and chosen_kernel(learner, dtype) is not None
-    on_cpu = all(device.platform == "cpu" for device in state.play.devices())
-    result = Score(total, regret, bound, speed, int(state.rejected), native and on_cpu)
+    result = Score(total, regret, bound, speed, int(state.rejected), path in ("lanes", "kernel"))
     if not with_curve:
         return result, None
     regrets, bounds = map(np.asarray, history.records)

@@ -30,9 +30,9 @@ class History(NamedTuple):
     records: Any
 
 
-def history_of(outcome: Outcome, records: Any, rounds: int, slots: int) -> History:
+def history_of(outcome: Outcome, records: Any, rounds: int, taken: int) -> History:
     """The history of so many rounds and records, without the padding."""
-    records = jax.tree.map(lambda buffer: buffer[:slots], records)
+    records = jax.tree.map(lambda buffer: buffer[:taken], records)
     return History(outcome.paid[:rounds], outcome.fault[:rounds] == 0, records)
 
 
@@ -42,7 +42,8 @@ class InvalidLossError(ValueError):
     Attributes:
         cause: What was wrong with the loss.
         round: Its index, from 0, within the call.
-        state: The state before that round.
+        state: The state with all that was valid up to there. Of the bad round it has only what
+            `on_invalid="skip"` would keep: a known motion, and the good pairs or rows.
         history: The `History` of the rounds before it.
         remaining: The losses after the bad one, in a form that `run` takes. It is None for
             `simulate`, and in a pickled copy of the error.
@@ -66,7 +67,7 @@ class InvalidLossError(ValueError):
     def __str__(self) -> str:
         rest = "" if self.remaining is None else ", and the losses after it are its .remaining"
         return (
-            f"Round {self.round}: {self.cause}. The state before it is this error's .state{rest}; "
+            f"Round {self.round}: {self.cause}. The state so far is this error's .state{rest}; "
             'on_invalid="skip" passes over rounds with bad values.'
         )
 

@@ -12,9 +12,10 @@ import pytest
 
 import matrix_online as mo
 from benchmarks.accelerator import agreement, crossovers
-from matrix_online._core.learner import read_losses
-from matrix_online._runner import given, solvers
-from matrix_online._runner.records import NO_RECORD
+from matrix_online._runner.chunks import play_chunk
+from matrix_online._runner.job import Job
+from matrix_online._runner.plan import Machine, choose
+from matrix_online._runner.sources import Given
 from tests.support import h100
 
 pytestmark = [pytest.mark.gpu_compile, pytest.mark.lenient]
@@ -72,16 +73,12 @@ def hold(cost, budget):
 
 def full_chunk(learner, solver="auto"):
     """The program that `mo.run` compiles for a long sequence, and its arguments."""
-    losses = read_losses(learner, "losses", agreement.stream_for(learner, ROUNDS))
-    feed = given.feed(learner, losses, None, solver, recording=False)
-    size = feed.size(losses)
-    window = feed.stage(jax.tree.map(lambda x: x[:size], losses))
-
-    def program(window, state):
-        count = solvers.rounds_to_play(size, size)
-        return feed.advance(NO_RECORD, window, state, np.int32(0), count)
-
-    return program, window, feed.state
+    losses = learner._losses.read("losses", agreement.stream_for(learner, ROUNDS), ("T",))
+    source, state = Given.start(learner, None, losses)
+    work = Job(learner, source, None, solver, False).workload(state, losses)
+    plan = choose(learner, work, Machine.current())
+    chunk = source.stage(learner, jax.tree.map(lambda x: x[: plan.chunk], losses), work.dtype)
+    return lambda chunk, state: play_chunk(plan, learner, source, state, chunk, None), chunk, state
 
 
 def test_every_learner_has_a_budget():

@@ -10,8 +10,9 @@ import pytest
 
 import matrix_online as mo
 from matrix_online._core.faults import Fault
-from matrix_online._runner.records import NO_RECORD, Progress
-from matrix_online._runner.solvers import play_chunk
+from matrix_online._runner.chunks import play_chunk
+from matrix_online._runner.plan import Machine, Workload, choose
+from matrix_online._runner.sources import Given
 from tests.support import data
 from tests.support.checking import close, same_trees
 
@@ -53,9 +54,9 @@ DENSE = [case for case in CASES if not case.low_rank]
 
 @jax.jit
 def _chunk(learner, state, losses, count):
-    start = Progress(state, None, None)
-    end, outcome = play_chunk(learner, start, losses, count, "scan", NO_RECORD, True)
-    return end.state, outcome
+    work = Workload(state.play.dtype, ROUNDS, state.play.nbytes, "scan")
+    plan = choose(learner, work, Machine.current())
+    return play_chunk(plan, learner, Given(), state, losses, count)
 
 
 def play(case, method, state, losses, count=ROUNDS):

@@ -12,8 +12,8 @@ from tests.support.checking import close, same_results, same_trees
 from tests.support.sharded_sweep import check_sweep
 from tests.support.zoo import CASES, DIM, part
 
-LEARNER = mo.Hedge(2, loss_range=(-2, 2))
-EFFECTS = data.losses(5000, 2).astype(np.float32)  # more than one window
+LEARNER = mo.Squint(2, loss_range=(-2, 2))
+EFFECTS = data.losses(5000, 2).astype(np.float32)  # more than one chunk
 DATA = {"effect": EFFECTS, "seen": EFFECTS[:, 0, 0]}  # as the state diag(1, 0) would give
 SHORT = part(DATA, slice(6))
 
@@ -119,8 +119,28 @@ def test_a_function_that_computes_with_complex_numbers_gets_a_complex_play():
         index, key = item
         return -jax.random.uniform(key) * linear(W, paulis[index])
 
-    state, _ = mo.run(LEARNER, (np.ones(200, int), keys), loss_fn=loss_fn)
+    state, _ = mo.run(mo.AdaHedge(2), (np.ones(200, int), keys), loss_fn=loss_fn)
     close(state.play, [[0.5, -0.5j], [0.5j, 0.5]], 1e-2)
+
+
+@pytest.mark.lenient
+def test_a_function_that_reads_an_imaginary_part_gets_a_complex_play():
+    def loss_fn(W, y):
+        return (2 * W[0, 1].real - 0.6) ** 2 + (2 * W[0, 1].imag + y) ** 2
+
+    state, _ = mo.run(mo.AdaHedge(2), np.full(200, 0.4), loss_fn=loss_fn)
+    close(state.play[0, 1], 0.3 - 0.2j, 1e-3)
+
+
+@pytest.mark.lenient
+def test_later_chunks_may_have_other_dtypes_but_may_not_turn_complex():
+    def loss_fn(W, y):
+        return jnp.abs(W[0, 0] - y) ** 2
+
+    expected = mo.run(LEARNER, [1.0, 0.0, 0.5], loss_fn=loss_fn)
+    with pytest.raises(mo.InvalidLossError, match=r"Round 3: .*complex") as caught:
+        mo.run(LEARNER, iter([[1, 0], [0.5], [1j]]), loss_fn=loss_fn)
+    close(caught.value.history.loss, expected[1].loss)
 
 
 def weighted(weight, W, item):
@@ -130,7 +150,8 @@ def weighted(weight, W, item):
 def test_derivatives(x64):
     def total(weight):
         doubles = jax.tree.map(np.float64, SHORT)
-        return mo.run(LEARNER, doubles, loss_fn=Partial(weighted, weight))[1].loss.sum()
+        learner = mo.Hedge(2, loss_range=(-2, 2))  # the quickest to differentiate
+        return mo.run(learner, doubles, loss_fn=Partial(weighted, weight))[1].loss.sum()
 
     checking.check_derivatives(total, jnp.array(0.7), jnp.array(1.0))
 

@@ -180,3 +180,44 @@ def test_products_are_in_full_precision_unless_they_name_their_own():
 )
 def test_whether_a_function_needs_a_complex_play(f, is_complex):
     assert gradients.needs_complex(f, 2) == is_complex
+
+
+LEARNER, LOSSES = mo.Squint(2), np.float32([np.eye(2)])
+
+# Each hands a function that reads `A[0, 0]` to a run, and gives back what the function saw.
+USES = {
+    "loss_fn": lambda A: mo.run(LEARNER, [1.0], loss_fn=lambda W, _: 2 * (A * W[0, 0])[0, 0])[
+        1
+    ].loss[0],
+    "adversary": lambda A: mo.simulate(LEARNER, lambda *_: A, rounds=1)[1].loss[0] * 2,
+    "record": lambda A: mo.run(LEARNER, LOSSES, record=lambda *_: A)[1].records[0, 0, 0],
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_a_run_reads_its_functions_afresh_compiles_them_once_and_frees_their_data(name):
+    first, second = (np.float32(corner(c)) for c in (0.4, 0.2))
+    close(USES[name](first), 0.4)
+    with checking.compilations() as compiled:
+        close(USES[name](second), 0.2)
+    assert not compiled
+    data = weakref.ref(first), weakref.ref(second)
+    del first, second
+    gc.collect()
+    assert [array() for array in data] == [None, None]
+
+
+def test_one_function_sees_a_variable_that_has_changed():
+    def adversary(key, state):
+        return size * jnp.eye(2)
+
+    for size in (0.8, 0.2):
+        close(mo.simulate(LEARNER, adversary, rounds=1)[1].loss, [size])
+
+
+def test_the_products_of_a_loss_fn_and_a_record_are_in_full_precision():
+    def run(data):
+        options = {"loss_fn": lambda W, A: (W @ A).sum(), "record": lambda _, s: s.play @ s.play}
+        return mo.run(LEARNER, data, **options)
+
+    checking.assert_exact_products(run, LOSSES)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
-from matrix_online._runner import solvers
+from matrix_online._runner import chunks
 from matrix_online.density import _sweeps
 from tests.support import checking, data
 from tests.support.checking import close, same_results, slow
@@ -14,9 +14,13 @@ from tests.support.zoo import DENSITY_KINDS
 
 DIM = 3
 PRIOR = data.density(DIM)
-LEARNERS = [kind(DIM) for kind in DENSITY_KINDS] + [
-    slow(mo.IProd(DIM, prior=PRIOR, discount=0.97, loss_range=(-1, 1), method="eigh")),
-    mo.Hedge(DIM, prior=PRIOR, learning_rate=0.5, loss_range=(-1, 1)),
+# With these methods a CPU has no lanes, so "parallel" means blocks in JAX.
+LEARNERS = [kind(DIM, method="eigh") for kind in DENSITY_KINDS] + [
+    slow(mo.IProd(DIM, prior=PRIOR, discount=0.97, loss_range=(-1, 1), method="matmul")),
+    mo.Hedge(DIM, prior=PRIOR, learning_rate=0.5, loss_range=(-1, 1), method="matmul"),
+    mo.AdaHedge(DIM, discount=0.97, method="eigh"),
+    mo.Optimistic(DIM, method="eigh"),
+    mo.Tracking(DIM, method="eigh"),
 ]
 
 
@@ -28,7 +32,7 @@ def hostile(learner, rounds):
     for shake in 0.1 * data.gaussian((rounds // 2, DIM), 1):
         top = data.unit(np.linalg.eigh(np.asarray(state.play))[1][:, -1] + shake)
         losses.append(np.outer(top, top))
-        state = learner.step(state, losses[-1])[0]
+        state = mo.run(learner, losses[-1:], state=state, solver="scan")[0]
     return np.array(losses)
 
 
@@ -46,24 +50,16 @@ def agree(learner, losses, atol, **options):
 @pytest.fixture
 def without_fallback(monkeypatch):
     """Makes the scan after an unsolved block a no-op, so that only the block's answer can pass."""
-    real = solvers._in_turn
+    blocks = chunks._blocks
 
-    def patched(learner, progress, screened, count, recorder, stop_early):
-        return real(
-            learner, progress, screened, 0 * count if falling else count, recorder, stop_early
-        )
+    def alone(*args):
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                chunks, "scan_first", lambda _, state, items, count, blank: (state, blank)
+            )
+            return blocks(*args)
 
-    def at_once(*args):
-        nonlocal falling
-        falling = True
-        try:
-            return real_at_once(*args)
-        finally:
-            falling = False
-
-    falling, real_at_once = False, solvers._at_once
-    monkeypatch.setattr(solvers, "_in_turn", patched)
-    monkeypatch.setattr(solvers, "_at_once", at_once)
+    monkeypatch.setattr(chunks, "_blocks", alone)
     jax.clear_caches()
     yield
     jax.clear_caches()
@@ -82,7 +78,7 @@ def test_on_hostile_streams_with_invalid_rounds(learner, x64, without_fallback):
 @pytest.mark.parametrize("kind", [DENSITY_KINDS[0], *map(slow, DENSITY_KINDS[1:])])
 def test_complex_low_rank_losses_in_single_precision(kind, without_fallback):
     x = data.unit(data.gaussian((1500, 9), is_complex=True) * np.linspace(1, 2, 9))
-    agree(kind(9), mo.LowRank(x[:, :, None], -1, 1), 3e-5)
+    agree(kind(9, method="eigh"), mo.LowRank(x[:, :, None], -1, 1), 3e-5)
 
 
 def test_a_block_that_has_not_converged_goes_to_the_scan(monkeypatch):
@@ -100,29 +96,6 @@ def test_under_jit_and_vmap():
         return jax.jit(jax.vmap(run))(discounts, streams)
 
     close(paid("parallel"), paid("scan"), 1e-6)
-
-
-def test_the_block_follows_the_memory_budget():
-    def block(dim, size):
-        learner = mo.Squint(dim, grid=mo.Grid.anytime(size))
-        return solvers.chunk_size(learner, jax.eval_shape(learner.init), "parallel")
-
-    assert block(32, 4) == 4 * block(64, 4) == 16 * block(64, 16)
-    assert block(4096, 12) == 1
-
-
-@pytest.mark.parametrize(
-    ("learner", "losses", "options", "reason"),
-    [
-        (mo.Squint(2), [], {"record": mo.Squint.regret}, "record"),
-        (mo.AdaHedge(DIM, prior=PRIOR), [], {}, "with a prior"),
-        (mo.rotations.Squint(2), [], {}, "one by one"),
-        (mo.StreamingPCA(2, rank=1), [], {}, "one by one"),
-    ],
-)
-def test_what_needs_the_scan_says_so(learner, losses, options, reason):
-    with pytest.raises(ValueError, match=f'{reason}.*Use solver="scan"'):
-        mo.run(learner, losses, solver="parallel", **options)
 
 
 @pytest.mark.parametrize("kind", DENSITY_KINDS)

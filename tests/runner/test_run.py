@@ -1,6 +1,5 @@
 import pickle
 import tracemalloc
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +8,20 @@ import pytest
 
 import matrix_online as mo
 from matrix_online._inputs import containers
-from matrix_online._runner import driver
+from matrix_online._runner import loop
 from tests.support import checking, data
 from tests.support.checking import close, same_results, same_trees
-from tests.support.zoo import DENSITY_KINDS
+from tests.support.zoo import CASES, DENSITY_KINDS
 
-LEARNER = mo.Hedge(2)
+LEARNER = mo.Squint(2)  # its rounds are in the kernel, so it compiles quickly
+PLAIN = mo.Hedge(2, method="eigh")
+# A learner and a solver for each path.
+PATHS = {
+    "kernel": (LEARNER, "auto"),
+    "scan": (PLAIN, "scan"),
+    "blocks": (PLAIN, "parallel"),
+    "lanes": (mo.AdaHedge(2), "parallel"),
+}
 LOSSES = data.losses(9000, 2).astype(np.float32)  # more than two chunks
 
 
@@ -48,7 +55,7 @@ def test_memory_maps_and_uneven_chunks_share_one_program(tmp_path):
 
 @pytest.mark.slow
 def test_host_memory_does_not_grow_beyond_the_history():
-    learner, chunk = mo.Hedge(16), data.losses(100, 16).astype(np.float32)
+    learner, chunk = mo.Squint(16), data.losses(100, 16).astype(np.float32)
 
     def peak(chunks):
         tracemalloc.start()
@@ -72,31 +79,55 @@ def test_an_empty_stream(kind, empty):
         assert learner.regret(state) == 0
 
 
-@pytest.mark.parametrize("every", [1, 7, 5000, 10_000])
-def test_records_come_after_every_nth_round_of_the_call(every):
-    start = mo.run(LEARNER, LOSSES[:3])[0]
-    plays = jax.lax.scan(LEARNER.step, start, LOSSES)[1]
+@pytest.mark.parametrize(
+    ("path", "every"),
+    [
+        *(("kernel", every) for every in (1, 7, 5000, 10_000)),
+        ("scan", 7),
+        ("blocks", 1500),
+        ("lanes", 70),
+    ],
+)
+def test_records_come_after_every_nth_round_of_the_call(path, every):
+    learner, solver = PATHS[path]
+    start = mo.run(learner, LOSSES[:3], solver=solver)[0]
+    end, plays = jax.lax.scan(learner.step, start, LOSSES)
 
     def run(losses):
-        return mo.run(LEARNER, losses, state=start, record=counters, record_every=every)[1].records
+        options = {"record": counters, "record_every": every, "solver": solver}
+        return mo.run(learner, losses, state=start, **options)
 
-    for records in (run(in_chunks(LOSSES, 10, 13)), jax.jit(run)(LOSSES)):
-        close(records["rounds"], 3 + np.arange(every, 9001, every), 0)
-        close(records["play"], plays[every - 1 :: every])
+    for state, history in (run(in_chunks(LOSSES, 10, 13)), jax.jit(run)(LOSSES)):
+        close(history.records["rounds"], 3 + np.arange(every, 9001, every), 0)
+        close(history.records["play"], plays[every - 1 :: every])
+        close(history.loss[1:], np.einsum("tij,tij->t", plays[:-1], LOSSES[1:]))
+        assert state.rounds == end.rounds
 
 
-@pytest.mark.parametrize("solver", ["scan", "parallel"])
-def test_an_invalid_round_loses_nothing(solver):
-    losses = LOSSES.copy()
+def test_a_record_is_computed_only_when_it_is_due():
+    seen = []
+
+    def record(learner, state):
+        jax.debug.callback(seen.append, state.rounds)
+
+    mo.run(LEARNER, in_chunks(LOSSES, 10, 13), record=record, record_every=2000)
+    jax.effects_barrier()
+    assert seen == [2000, 4000, 6000, 8000]
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_an_invalid_round_loses_nothing(path):
+    (learner, solver), losses = PATHS[path], LOSSES.copy()
     losses[5000, 0, 1] += 0.1
     with pytest.raises(mo.InvalidLossError, match=r"Round 5000: .*not Hermitian") as caught:
-        mo.run(LEARNER, in_chunks(losses, 70), solver=solver)
+        mo.run(learner, in_chunks(losses, 70), solver=solver)
     error = pickle.loads(pickle.dumps(caught.value))
     assert error.round == len(error.history.loss) == error.state.rounds == 5000
-    resumed = mo.run(LEARNER, losses[5001:], state=error.state, solver=solver)[0]
+    assert error.state.rejected == 0
+    resumed = mo.run(learner, losses[5001:], state=error.state, solver=solver)[0]
 
-    skipped, history = mo.run(LEARNER, losses, on_invalid="skip", solver=solver)
-    same_results(LEARNER, skipped, resumed._replace(rejected=np.int32(1)))
+    skipped, history = mo.run(learner, losses, on_invalid="skip", solver=solver)
+    same_results(learner, skipped, resumed._replace(rejected=np.int32(1)))
     assert np.flatnonzero(~history.valid) == np.flatnonzero(np.isnan(history.loss)) == [5000]
 
 
@@ -106,13 +137,80 @@ def test_a_misshapen_later_chunk_loses_nothing():
     same_trees(caught.value.state, mo.run(LEARNER, LOSSES[:5])[0])
 
 
-def test_under_a_trace_auto_skips_and_raise_is_refused():
-    losses = LOSSES[:4099].copy()  # the last chunk is padded, and padding is not a round
-    losses[-1] = np.nan
-    state, history = jax.jit(lambda: mo.run(LEARNER, losses))()
-    assert (state.rounds, state.rejected, history.valid[-1]) == (4098, 1, False)
+def test_under_a_trace_an_invalid_round_makes_its_stream_nan_unless_it_is_skipped():
+    streams = np.stack(2 * [LOSSES[:4099]])  # the last chunk is padded, and padding is not a round
+    streams[1, 4000] = 9 * np.eye(2)
+
+    def run(losses, **options):
+        state, history = mo.run(LEARNER, losses, record=counters, record_every=2000, **options)
+        return state, history, LEARNER.regret(state), LEARNER.bound(state)
+
+    state, history, regret, bound = jax.jit(jax.vmap(run))(streams)
+    assert np.isnan([state.play[:, 0, 0], regret, bound]).tolist() == 3 * [[False, True]]
+    assert np.argwhere(~history.valid).tolist() == [[1, 4000]]
+    assert np.isnan(history.loss).sum(1).tolist() == [0, 99]
+    assert np.isfinite(history.records["play"]).all()  # both are from before it
+    with pytest.raises(mo.InvalidLossError, match="earlier run under jit"):
+        mo.run(LEARNER, LOSSES, state=jax.tree.map(lambda x: x[1], state))
+
+    state, history = jax.jit(lambda: mo.run(LEARNER, streams[1], on_invalid="skip"))()
+    assert (state.rounds, state.rejected, np.isnan(history.loss).sum()) == (4098, 1, 1)
+    assert np.isfinite(state.play).all()
     with pytest.raises(ValueError, match="cannot work under jit"):
-        jax.jit(lambda x: mo.run(LEARNER, x, on_invalid="raise"))(losses)
+        jax.jit(lambda x: mo.run(LEARNER, x, on_invalid="raise"))(LOSSES)
+
+
+def test_later_records_and_derivatives_are_nan_too():
+    def total(size):
+        history = mo.run(
+            PLAIN, size * LOSSES[:4] * np.float32([1, 1, 99, 1])[:, None, None], record=counters
+        )[1]
+        return history.records["play"][-1, 0, 0], history.records["play"][:, 0, 0]
+
+    slope, records = jax.jit(jax.grad(total, has_aux=True))(1.0)
+    assert np.isnan(slope)
+    assert np.isnan(records).tolist() == [False, False, True, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_no_learner_answers_from_a_state_that_is_nan(name):
+    learner, losses = CASES[name].learner, CASES[name].stream(3)
+    losses = jax.tree.map(lambda x: np.concatenate([x[:2], np.nan * x[2:]]), losses)
+    answers = jax.jit(lambda x: checking.summaries(learner, mo.run(learner, x)[0]))(losses)
+    assert np.isnan(answers).all()
+
+
+def test_an_export_takes_any_number_of_streams_and_says_why_not_of_rounds():
+    def export(shape):
+        losses = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), np.float32)
+        return jax.export.export(jax.jit(jax.vmap(lambda x: mo.run(PLAIN, x)[1].loss)))(losses)
+
+    paid = export("b, 5, 2, 2").call(LOSSES[:15].reshape(3, 5, 2, 2))
+    close(paid[2], mo.run(PLAIN, LOSSES[10:15])[1].loss)
+    with pytest.raises(ValueError, match=r"cannot be symbolic.*lax\.scan"):
+        export("3, t, 2, 2")
+
+
+def huge(learner, state):
+    return jnp.zeros((10**5, 10**5))
+
+
+def mirror(key, state):
+    return state.play
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: mo.run(LEARNER, iter([LOSSES]), record=huge), "One record would take 37 GiB"),
+        (lambda: mo.simulate(LEARNER, mirror, rounds=10**10, record=counters), "233 GiB"),
+        (lambda: jax.jit(lambda: mo.simulate(LEARNER, mirror, rounds=10**10))(), "47 GiB"),
+    ],
+)
+def test_a_history_past_the_limit_is_refused_at_once(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
 
 
 def test_a_record_may_close_over_a_tracer():
@@ -133,9 +231,9 @@ def test_the_progress_bar(capsys):
 
 
 def test_arrays_on_an_accelerator_are_cut_there(monkeypatch):
-    expected = mo.run(LEARNER, LOSSES, solver="scan")
+    expected = mo.run(PLAIN, LOSSES, solver="scan")
     monkeypatch.setattr("matrix_online._backend.tuning.default_platform", lambda: "cuda")
-    same_trees(mo.run(LEARNER, jnp.asarray(LOSSES), solver="scan"), expected)
+    same_trees(mo.run(PLAIN, jnp.asarray(LOSSES), solver="scan"), expected)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -164,29 +262,30 @@ def test_large_records_take_memory_in_proportion(monkeypatch):
     def record(learner, state):
         return jnp.full(50_000, state.rounds, jnp.float32)
 
-    def watched(call, options):
-        assert call.progress.records.nbytes < 5e6
-        return collect(call, options)
+    def watched(job, call, done):
+        assert call.results[2].nbytes < 5e6
+        return collect(job, call, done)
 
-    collect = driver._collect
-    monkeypatch.setattr(driver, "_collect", watched)
+    collect = loop._collect
+    monkeypatch.setattr(loop, "_collect", watched)
     for _, history in (
         mo.run(LEARNER, LOSSES[:50], record=record),
-        mo.simulate(LEARNER, lambda key, state: state.play, rounds=50, record=record),
+        mo.simulate(LEARNER, mirror, rounds=50, record=record),
     ):
         close(history.records[:, -1], np.arange(1, 51), 0)
 
 
-@pytest.mark.parametrize("solver", ["auto", "scan", "parallel"])
-def test_a_valid_run_passes_debug_nans(solver):
+@pytest.mark.parametrize("path", PATHS)
+def test_a_valid_run_passes_debug_nans(path):
+    learner, solver = PATHS[path]
     with jax.debug_nans():
-        assert mo.run(LEARNER, LOSSES[:1500], solver=solver)[1].valid.all()
+        assert mo.run(learner, LOSSES[:1500], solver=solver)[1].valid.all()
 
 
-def test_an_override_of_step_runs_every_time_and_run_warns_of_it():
+def test_run_refuses_an_override_of_step():
     calls = []
 
-    class Counting(mo.Hedge):
+    class Counting(mo.Squint):
         def step(self, state, loss):
             calls.append(loss)
             return super().step(state, loss)
@@ -196,16 +295,8 @@ def test_an_override_of_step_runs_every_time_and_run_warns_of_it():
     for loss in LOSSES[:3]:
         state, _ = learner.step(state, loss)
     assert len(calls) == state.rounds == 3
-    with pytest.warns(UserWarning, match=r"Counting overrides step.*Custom") as caught:
+    with pytest.raises(TypeError, match=r"Counting overrides step.*Custom"):
         mo.run(learner, [])
-    with pytest.warns(UserWarning, match="Custom"):
-        mo.simulate(learner, lambda key, state: state.play, rounds=0)
-    assert caught[0].filename == __file__
-
-
-def test_the_librarys_own_step_gives_no_warning():
-    class Renamed(mo.Optimistic):
-        pass
-
-    with warnings.catch_warnings(action="error"):
-        assert mo.run(mo.Optimistic(2), [])[0].rounds == mo.run(Renamed(2), [])[0].rounds == 0
+    with pytest.raises(TypeError, match="Custom"):
+        mo.simulate(learner, mirror, rounds=0)
+    assert mo.run(mo.Optimistic(2), [])[0].rounds == 0  # the library's own override is no fault

@@ -10,7 +10,7 @@ import matrix_online as mo
 from tests.support import checking
 from tests.support.checking import close, same_results, same_trees
 
-LEARNER, KEY = mo.Hedge(2), jax.random.key(1)
+LEARNER, KEY = mo.Squint(2), jax.random.key(1)
 
 
 def coin(key, state):

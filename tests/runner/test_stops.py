@@ -4,6 +4,8 @@ import dataclasses
 import pickle
 import signal
 import sys
+import time
+import types
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +13,12 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
-from matrix_online._runner import driver
+from matrix_online._runner import loop
 from matrix_online._runner.stream import Remainder
 from tests.support import data
 from tests.support.checking import close, same_trees
 
-LEARNER = mo.Hedge(2)
+LEARNER = mo.Squint(2)
 LOSSES = data.losses(9000, 2).astype(np.float32)
 
 
@@ -33,7 +35,7 @@ def spoiled(array, *rounds):
 @pytest.fixture
 def ctrl_c(monkeypatch):
     """Sends this process SIGINT just as the results of the second compiled call come in."""
-    collect, calls = driver._collect, []
+    collect, calls = loop._collect, []
 
     def interrupted(*args):
         calls.append(collect(*args))
@@ -41,7 +43,7 @@ def ctrl_c(monkeypatch):
             signal.raise_signal(signal.SIGINT)
         return calls[-1]
 
-    monkeypatch.setattr(driver, "_collect", interrupted)
+    monkeypatch.setattr(loop, "_collect", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
@@ -56,6 +58,32 @@ def test_ctrl_c_in_run(contain, ctrl_c):
     assert f"{played:,} rounds" in error.__notes__[0]
     same_trees((error.state, error.history), run(LOSSES[:played]))
     same_trees(run(error.remaining, state=error.state)[0], run(LOSSES)[0])
+
+
+def test_ctrl_c_keeps_the_rounds_of_a_slow_function(ctrl_c):
+    def slow(W, item):
+        jax.debug.callback(lambda: time.sleep(0.1))
+        return item * W[0, 0]
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        run(np.ones(300), loss_fn=slow)
+    assert 1 <= caught.value.state.rounds == len(caught.value.history.loss) <= 3
+
+
+def test_a_chunk_is_sized_by_its_time(monkeypatch):
+    """The clock is a fake one, on which a round takes 1/1024 s."""
+    counts, collect = [], loop._collect
+
+    def counted(job, call, done):
+        counts.append(call.rounds)
+        return collect(job, call, done)
+
+    monkeypatch.setattr(loop, "_collect", counted)
+    monkeypatch.setattr(
+        loop, "time", types.SimpleNamespace(perf_counter=lambda: sum(counts) / 1024)
+    )
+    mo.simulate(LEARNER, coin, rounds=700)
+    assert counts == [1, 64, 256, 256, 123]
 
 
 def coin(key, state):
@@ -119,7 +147,7 @@ XS, YS = data.pairs(9, 3)
         (LEARNER, spoiled(LOSSES[:9], 2, 8).tolist()),
         (LEARNER, mo.LowRank(spoiled(XS[:, :2, None], 2, 8), scale=-1, shift=1)),
         (mo.StreamingPCA(2, 1), spoiled(XS[:, :2], 2, 8).tolist()),
-        (mo.rotations.AdaHedge(3), (XS, spoiled(YS, 2, 8))),
+        (mo.rotations.GradientDescent(3), (XS, spoiled(YS, 2, 8))),
     ],
 )
 def test_going_on_with_the_rest_of_any_input(learner, losses):
@@ -132,6 +160,21 @@ def test_going_on_with_the_rest_of_any_input(learner, losses):
     state, _ = mo.run(learner, rest, state=state)
     assert (stops, state.rounds) == ([2, 5], 7)
     close(state.play, mo.run(learner, losses, on_invalid="skip")[0].play)
+
+
+def test_the_motion_and_the_good_pairs_of_a_bad_round_are_kept():
+    learner, turn = mo.rotations.AdaHedge(2, motion=True), [[0.0, -1], [1, 0]]
+    x, y = np.tile(np.eye(2), (3, 1, 1)), np.array([np.eye(2), [[0, 1], [np.nan, 0]], np.eye(2)])
+    y[2] = np.nan
+    rounds = mo.rotations.Pairs(x, y, motion=np.array([np.eye(2), turn, turn]))
+    state, rest = None, rounds
+    for expected in (turn, -np.eye(2)):
+        with pytest.raises(mo.InvalidLossError) as caught:
+            mo.run(learner, rest, state=state)
+        state, rest = caught.value.state, caught.value.remaining
+        close(learner.rotation(state), expected)
+    assert state.rounds == 2
+    close(state.play, mo.run(learner, rounds, on_invalid="skip")[0].play)
 
 
 def test_going_on_after_a_chunk_that_cannot_be_read():
