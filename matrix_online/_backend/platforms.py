@@ -63,9 +63,7 @@ class _Implementations(NamedTuple):
 
 def _apply(cpu: Callable[..., Tree], plain: Callable[..., Tree], native: bool, *args: Any) -> Tree:
     leaves, structure = jax.tree.flatten(args)
-    found: list[
-        Any
-    ] = []  # the structure of the results, known once a function is traced
+    found: list[Any] = []  # the structure of the results, known once a function is traced
 
     def flat(function: Callable[..., Tree]) -> Flat:
         def of_leaves(*leaves: Any) -> list[Any]:

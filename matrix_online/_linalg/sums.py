@@ -1,5 +1,6 @@
 """Sums that do not drift over long runs."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -38,15 +39,23 @@ def totals_of(sums: Any) -> Any:
     return jax.tree.map(lambda s: s.total, sums, is_leaf=is_sum)
 
 
+def scan_in_parallel(join: Callable[[Any, Any], Any], items: Any, reverse: bool = False) -> Any:
+    """`lax.associative_scan`, with a barrier after each level.
+
+    A GPU's compiler would otherwise fuse the levels into one kernel, whose code doubles with each.
+    """
+    return lax.associative_scan(lambda a, b: lax.optimization_barrier(join(a, b)), items, reverse)
+
+
 def running_sums(terms: Array, decays: Array | None = None) -> Array:
     """s_t = decay_t * (s_{t-1} + term_t) from s = 0, along the first axis, in logarithmic depth."""
     if decays is None:
-        return lax.associative_scan(jnp.add, terms)
+        return scan_in_parallel(jnp.add, terms)
 
     def join(early: tuple[Array, Array], late: tuple[Array, Array]) -> tuple[Array, Array]:
         return early[0] * late[0], scale(late[0], early[1]) + late[1]
 
-    return lax.associative_scan(join, (decays, scale(decays, terms)))[1]
+    return scan_in_parallel(join, (decays, scale(decays, terms)))[1]
 
 
 def before_each_round(first: Array, after: Array) -> Array:
@@ -58,6 +67,6 @@ def discounted_totals(first: Array, terms: Array, decays: Array | None) -> Array
     """A sum after each round of a block, just before that round's decay shrinks it."""
     if decays is None:
         return first[None] + running_sums(terms)
-    kept = lax.associative_scan(jnp.multiply, decays)
+    kept = scan_in_parallel(jnp.multiply, decays)
     shrunk = scale(kept, first[None]) + running_sums(terms, decays)
     return before_each_round(first, shrunk) + terms

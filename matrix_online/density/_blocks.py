@@ -20,7 +20,7 @@ from matrix_online._core.fields import Scalar
 from matrix_online._linalg import spectral
 from matrix_online._linalg.arrays import adjoint, matmul, scale, shift, size_of
 from matrix_online._linalg.spectral import Spectrum, decompose
-from matrix_online._linalg.sums import Sum, discounted_totals
+from matrix_online._linalg.sums import Sum, discounted_totals, scan_in_parallel
 from matrix_online._rules.gaps import is_too_small, mixability_gap
 from matrix_online.density._losses import expected_loss, regret_of
 
@@ -110,7 +110,7 @@ def solve_block(
     start = varying_like((own, jnp.zeros_like(decays[0])), totals)
     (own, _), (corrections, owns, values) = lax.scan(one_round, start, (rounds, valid, decays))
 
-    kept = lax.associative_scan(jnp.multiply, decays, reverse=True)  # of each round, at the end
+    kept = scan_in_parallel(jnp.multiply, decays, reverse=True)  # of each round, at the end
     S = S.times(kept[0]).plus(scale(kept, shift(Rs, corrections)).sum(0))
     stands = in_scale(rounds.loss_size, values, own)
     spectrum = Spectrum(values[-1], spectra.vectors[-1])

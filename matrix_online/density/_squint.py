@@ -105,10 +105,8 @@ class SecondOrder(LearnerWithPrior):
 
     @jax.jit
     def _variance(self, state: State, comparator: Array | None) -> Array:
-        X, units = (
-            resolve_comparator(state, comparator).matrix,
-            self._losses.units(state.play.dtype),
-        )
+        X = resolve_comparator(state, comparator).matrix
+        units = self._losses.units(state.play.dtype)
         return variance_along(state, X) * units.width**2
 
     @jax.jit

@@ -20,7 +20,7 @@ from matrix_online._core.fields import Scalar
 from matrix_online._core.state import State, Update
 from matrix_online._linalg import arrays
 from matrix_online._linalg.gibbs import gibbs_states
-from matrix_online._linalg.sums import before_each_round, running_sums, totals_of
+from matrix_online._linalg.sums import before_each_round, running_sums, scan_in_parallel, totals_of
 from matrix_online._rules.grid import Grid
 from matrix_online._rules.rates import Rates
 from matrix_online.density._losses import expected_loss
@@ -61,7 +61,7 @@ def solve_by_sweeps(
     mixture = Rates.of(grid, play.dtype)
     rates, log_weights = mixture.eta, mixture.log_weights
     decays = jnp.where(valid, jnp.asarray(discount, rates.dtype), 1)
-    kept = lax.associative_scan(jnp.multiply, decays)  # the share of the old sums that is left
+    kept = scan_in_parallel(jnp.multiply, decays)  # the share of the old sums that is left
     first_guess = jax.vmap(expected_loss, (None, 0))(play, losses)
 
     def accumulate(per_round: Array) -> Array:

@@ -16,7 +16,7 @@ from matrix_online._core.fields import Scalar
 from matrix_online._core.state import Block, FastPaths, State, Update, saturating_add
 from matrix_online._linalg.arrays import scale, square_product
 from matrix_online._linalg.singular import Svd, svd
-from matrix_online._linalg.sums import discounted_totals
+from matrix_online._linalg.sums import discounted_totals, scan_in_parallel
 from matrix_online.rotations._base import MovingState, RotationState, Round, resting_play
 from matrix_online.rotations._group import polished
 from matrix_online.rotations._pairs import Pairs
@@ -70,4 +70,4 @@ def _frames(state: State, motions: Array | None, rounds: int) -> Array | None:
     is_padding = (motions == 0).all((1, 2), keepdims=True)
     motions = jnp.where(is_padding, jnp.eye(len(F), dtype=F.dtype)[None], motions)
     product = jax.vmap(lambda early, late: polished(square_product(late, early)))
-    return lax.associative_scan(product, jnp.concatenate([F[None], motions]))[1:]
+    return scan_in_parallel(product, jnp.concatenate([F[None], motions]))[1:]
