@@ -55,8 +55,10 @@ nav:
       - Streaming PCA: pca.md
       - Rotations: rotations.md
       - Training with optax: training.md
+      - Gradients through a run: gradients.md
   - Running:
       - Long runs: long-runs.md
+      - Saving and loading: saving.md
       - Bad input: bad-input.md
       - Many devices: many-devices.md
       - Speed: performance.md
@@ -64,8 +66,10 @@ nav:
   - Reference:
       - API: api.md
       - Results: results/learners.md
+      - Results of training: results/training.md
       - Architecture: architecture.md
       - Sources: sources.md
   - Theory:
       - Guarantees: theory/guarantees.md
       - Tracking: theory/tracking.md
+      - Training: theory/training.md

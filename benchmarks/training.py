@@ -16,7 +16,7 @@ from benchmarks.tables import markdown
 from benchmarks.timing import Effort, Row
 from benchmarks.training_tasks import Task
 
-STEPS, SEEDS = 2000, 10
+STEPS, EARLY_STEPS, SEEDS = 2000, 200, 10
 ADAM_RATES = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1)
 ADAMS = {
     "Adam": optax.adam,
@@ -38,10 +38,7 @@ Run = Callable[[Any, Any, Any], tuple[jax.Array, jax.Array]]
 @suite
 def training(effort: Effort) -> Iterator[Row]:
     """The objective above its optimum: the worst of 10 seeds for the batches."""
-    tasks = {"wine": training_tasks.metric_learning(0), "tomography": training_tasks.tomography(0)}
-    for name, task in tasks.items():
-        with jax.enable_x64():
-            least = training_tasks.optimum(task)
+    for name, task, least in _tasks():
         for kind in (mo.Squint, mo.AdaHedge):
             run = functools.partial(_train_learner, task, kind)
             for row in _measure(task, least, run, [None]):
@@ -52,18 +49,54 @@ def training(effort: Effort) -> Iterator[Row]:
                 yield {"task": name, "optimiser": label} | row
 
 
+@suite
+def training_starts(effort: Effort) -> Iterator[Row]:
+    """A fresh optimiser on a random model, and on a trained one: the worst of 10 seeds."""
+    for name, task, least in _tasks():
+        identity = _identity(task)
+        factor = jax.random.normal(jax.random.key(0), identity.shape, identity.dtype)
+        trained = _train_learner(task, mo.AdaHedge, VARIANTS["plain"], SEEDS, None)[1]
+        starts = {"random": _from_factor(factor), "trained": trained}
+        for kind in (mo.Squint, mo.AdaHedge):
+            run = jax.jit(functools.partial(_train_from, task, kind))
+            for label, start in starts.items():
+                plays = np.array([run(start, seed) for seed in range(SEEDS)])
+                steps = np.abs(np.linalg.eigvalsh(plays[:, 1] - plays[:, 0])).sum(-1) / 2
+                excess = _excess(task, least, plays).max(0)
+                yield {"task": name, "optimiser": kind.__name__, "start": label} | {
+                    "first step": float(steps.max()),
+                    "at the start": float(excess[0]),
+                    f"most in {EARLY_STEPS} steps": float(excess[1:-1].max()),
+                    "mean at the end": float(excess[-1]),
+                }
+
+
+def _tasks() -> Iterator[tuple[str, Task, float]]:
+    tasks = {"wine": training_tasks.metric_learning(0), "tomography": training_tasks.tomography(0)}
+    for name, task in tasks.items():
+        with jax.enable_x64():
+            least = training_tasks.optimum(task)
+        yield name, task, least
+
+
+def _excess(task: Task, least: float, plays: np.ndarray) -> np.ndarray:
+    """The objective above its optimum, for plays with two leading axes."""
+    with jax.enable_x64():
+        plays = plays.astype(task.matrices.dtype)
+        # The rounding in a float32 trace would shift the objective by up to 1e-7.
+        plays /= np.trace(plays, axis1=-2, axis2=-1)[..., None, None]
+        scores = np.tensordot(plays, task.matrices.conj(), ((-2, -1), (-2, -1))).real
+        return np.asarray(task.loss(scores, task.labels)).mean(-1) - least
+
+
 def _measure(task: Task, least: float, run: Run, rates: Any) -> Iterator[Row]:
     """A row for the last play and one for the mean. Each tunes its rate on the plain task."""
-    run, objective = jax.jit(run), jax.jit(jax.vmap(jax.vmap(task.objective)))
+    run = jax.jit(run)
 
     @functools.cache
     def worst(variant: str, rate: float | None) -> np.ndarray:
         plays = np.array([run(VARIANTS[variant], seed, rate) for seed in range(SEEDS)])
-        with jax.enable_x64():
-            plays = plays.astype(task.matrices.dtype)
-            # The rounding in a float32 trace would shift the objective by up to 1e-7.
-            plays /= np.trace(plays, axis1=-2, axis2=-1)[..., None, None]
-            return np.asarray(objective(plays)).max(0) - least
+        return _excess(task, least, plays).max(0)
 
     for i, result in enumerate(RESULTS):
         rate = rates[np.nanargmin([worst("plain", rate)[i] for rate in rates])]
@@ -82,6 +115,13 @@ def _train_learner(task: Task, kind: Any, factors: Any, seed: Any, _: None) -> t
     optimiser = mo.as_optax(kind(len(identity)), average=True)
     W, state, _plays = _train(task, optimiser, identity / len(identity), lambda W: W, factors, seed)
     return W, mo.eval_params(state, W)
+
+
+def _train_from(task: Task, kind: Any, start: jax.Array, seed: Any) -> jax.Array:
+    """The start and the early plays, and then the mean at the end."""
+    optimiser = mo.as_optax(kind(len(start)), average=True)
+    W, state, plays = _train(task, optimiser, start, lambda W: W, VARIANTS["plain"], seed)
+    return jnp.concatenate([plays[: EARLY_STEPS + 1], mo.eval_params(state, W)[None]])
 
 
 def _train_adam(task: Task, adam: Any, factors: Any, seed: Any, rate: Any) -> tuple[Any, Any]:
@@ -125,3 +165,9 @@ def training_table(rows: list[Row]) -> str:
             for r in rows
         ),
     )
+
+
+@table
+def training_starts_table(rows: list[Row]) -> str:
+    lines = ([x if isinstance(x, str) else f"{x:.1e}" for x in row.values()] for row in rows)
+    return markdown(list(rows[0]), lines)

@@ -2,6 +2,5 @@
 
 from matrix_online._optax.adapter import as_optax
 from matrix_online._optax.queries import eval_params, optax_report
-from matrix_online._optax.state import AdapterState  # old pickles look for it here
 
-__all__ = ["AdapterState", "as_optax", "eval_params", "optax_report"]
+__all__ = ["as_optax", "eval_params", "optax_report"]

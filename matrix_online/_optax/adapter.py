@@ -11,8 +11,10 @@ from matrix_online._backend.dtypes import has_complex
 from matrix_online._backend.transforms import is_traced
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import as_array, check_shape, in_double, shaped
-from matrix_online._optax import rounds, stacks
-from matrix_online._optax.rounds import LeafState, Settings
+from matrix_online._optax import rates, rounds, stacks
+from matrix_online._optax.matrices import MatrixState, Settings
+from matrix_online._optax.rounds import Event
+from matrix_online._optax.starts import takes_prior
 from matrix_online._optax.state import (
     OTHER_SHAPES,
     AdapterState,
@@ -31,29 +33,30 @@ def as_optax(
     """An optimiser that keeps every parameter a density matrix, with no learning rate.
 
     Every leaf is `(..., dim, dim)`, and each matrix gets a learner of its own; send other leaves
-    elsewhere with `optax.partition`. It comes last in a chain, and `update` needs `params`. With
-    G the Hermitian part of a gradient and b the spread of its eigenvalues,
+    elsewhere with `optax.partition`. It takes gradients, so it never follows another optimiser in
+    a chain, and `update` needs `params`. As everywhere in optax, the caller conjugates complex
+    gradients.
+
+    With G the Hermitian part of a gradient and b the spread of its eigenvalues,
 
         B = clip(b, scale_decay * B, 2 B),   loss = (G - least eigenvalue * I) / max(B, b),
 
     so the scale of the gradients does not matter, and one spike cannot freeze learning. If the
-    first gradient is over 100 times each of the next four, B starts again. A gradient that is not
-    finite, or whose spread the dtype cannot hold, gives a zero update, and is counted in the
-    state's `rejected`. A step costs the learner's round and one eigendecomposition.
+    first gradient is over 100 times each of the next four, B starts again. A step costs the
+    learner's round and one eigendecomposition.
 
-    The first steps of a learner that tunes itself are large, wherever it starts. To fine-tune a
-    trained model, take `Hedge` with a small `learning_rate`.
-
-    As everywhere in optax, the caller conjugates complex gradients.
+    A learner starts from the params, and again whenever they or its rate are changed from outside.
+    From any start but I/d, step t goes only t / 50 of the way to the play, unless you have set the
+    rate of `Hedge` yourself. A gradient that is not finite, or whose spread the dtype cannot hold,
+    gives a zero update and counts in the state's `rejected`. 20 in a row turn the matrix NaN.
 
     Args:
-        learner: A density learner with no `prior` or `loss_range` of its own.
-        warm_start: In [0, 1]. The prior is (1 - warm_start) * params + warm_start * I/d, with the
-            params of the first update. A learner that takes no `prior` starts from its own first
-            play, whatever the params.
+        learner: A density learner with no `prior` or `loss_range` of its own. One that takes no
+            `prior` can start only from its own first play.
+        warm_start: In [0, 1]. The first play is (1 - warm_start) * params + warm_start * I/d.
         scale_decay: In (0, 1]. Below 1, B follows gradients that shrink.
-        average: Whether to keep the mean of the plays too, with the weight t^2 for step t. With
-            noisy gradients it ends far lower than the last play. `eval_params` returns it.
+        average: Whether to keep the mean of the params too, with the weight t^2 for step t. With
+            noisy gradients it ends far lower than the last params. `eval_params` returns it.
 
     Examples:
         >>> import jax, jax.numpy as jnp, optax, matrix_online as mo
@@ -76,10 +79,7 @@ def as_optax(
     def init(params: Any) -> Any:
         if is_placeholder(params):
             return kind(*(0 if field in OTHER_SHAPES else params for field in kind._fields))
-        starts = [
-            rounds.start(settings, _read_param(settings, name, leaf, is_start=True), bool(average))
-            for name, leaf in _named_leaves(params)
-        ]
+        starts = [_start(settings, name, leaf, average) for name, leaf in _named_leaves(params)]
         plain = with_plain_boxes(params)
         return _gather(
             kind(*(plain if f in OTHER_SHAPES else params for f in kind._fields)), starts
@@ -96,7 +96,7 @@ def as_optax(
         structure: Any = jax.tree.structure(unboxed(grads))
         columns = [structure.flatten_up_to(unboxed(tree)) for tree in (params, *state)]
         steps = [
-            _step(settings, name, grad, param, LeafState(*own))
+            _step(settings, name, grad, param, MatrixState(*own))
             for (name, grad), param, *own in zip(_named_leaves(grads), *columns, strict=True)
         ]
         updates = jax.tree.unflatten(jax.tree.structure(grads), [update for update, _ in steps])
@@ -110,8 +110,8 @@ def check_learner(learner: Any) -> None:
         raise TypeError(f"learner must play density matrices, as AdaHedge does; got {learner!r}.")
     if isinstance(learner, LearnerWithPrior) and learner.prior is not None:
         raise ValueError("The learner must have no prior: as_optax takes it from the parameters.")
-    ends = learner._losses.range or (0, 1)
-    if not is_traced(ends) and ends != (0, 1):
+    ends = learner._losses.range
+    if not is_traced(ends) and ends not in (None, (0, 1)):
         raise ValueError(
             f"The learner must have no loss_range, got {ends}: as_optax sets the scale."
         )
@@ -122,7 +122,7 @@ def _named_leaves(tree: Any) -> list[tuple[str, Any]]:
     return [(f"params{jax.tree_util.keystr(path)}", leaf) for path, leaf in leaves]
 
 
-def _gather(model: Any, leaves: list[LeafState]) -> Any:
+def _gather(model: Any, leaves: list[MatrixState]) -> Any:
     """The states of all leaves as one, with the structure that `model` has in each field."""
     structures = [jax.tree.structure(field, is_leaf=is_learner_state) for field in model]
     return type(model)(
@@ -130,19 +130,40 @@ def _gather(model: Any, leaves: list[LeafState]) -> Any:
     )
 
 
-def _step(settings: Settings, name: str, grad: Any, param: Any, old: LeafState) -> Any:
-    is_start = _is_on_host(old.learner.rounds) and not np.asarray(old.learner.rounds).any()
-    param = _read_param(settings, name, param, is_start)
-    check_shape(f"{name}, like the one given to init,", param, old.prior.shape)
+def _start(settings: Settings, name: str, param: Any, average: bool) -> MatrixState:
+    param = _read_param(settings, name, param)
+    if _is_on_host(param):
+        _check_starts(settings, name, param, np.ones(param.shape[:-2], bool), is_first=True)
+    return rounds.start(settings, stacks.as_float_stack(param), bool(average))
+
+
+def _step(settings: Settings, name: str, grad: Any, param: Any, old: MatrixState) -> Any:
+    param, play = _read_param(settings, name, param), old.learner.play
+    check_shape(f"{name}, like the one given to init,", param, play.shape)
     grad = shaped(f"The gradient of {name}", grad, param.shape)
-    if has_complex((grad, param)) and not has_complex(old.prior):
+    if has_complex((grad, param)) and not has_complex(play):
         raise TypeError(
             f"{name} or its gradient is complex, but the optimiser's state is real: "
             "give complex parameters to init."
         )
-    if is_start and isinstance(grad, np.ndarray):
-        _check_scale(name, grad, old.prior.dtype)
-    return rounds.step(settings, stacks.as_float_stack(grad), param, old)
+    is_first = _is_on_host(old.learner.rounds) and not np.asarray(old.learner.rounds).any()
+    if is_first and isinstance(grad, np.ndarray):
+        _check_scale(name, grad, play.dtype)
+
+    # To notice a new grid costs a second round, so compiled code looks only at an injected one.
+    may_be_injected = is_traced(settings.learner) or not is_traced(grad, param, old)
+    grid_may_change = may_be_injected and isinstance(settings.learner, rates.WITH_GRID)
+    arrays = map(stacks.as_float_stack, (grad, param))
+    update, new, events = rounds.step(settings, *arrays, old, grid_may_change)
+    if _is_on_host(events) and (events := np.asarray(events)).any():
+        _check_starts(settings, name, param, events != Event.NONE, is_first)
+        if (events == Event.REFUSED).any():
+            raise ValueError(
+                f"{type(settings.learner).__name__} takes no prior, so it can neither start from "
+                f"{name} nor go on after a change to it or to its own rates. Start from its own "
+                "first play, or take a learner that has a prior, such as AdaHedge."
+            )
+    return update, new
 
 
 def _check_scale(name: str, grad: np.ndarray, dtype: np.dtype) -> None:
@@ -155,27 +176,28 @@ def _check_scale(name: str, grad: np.ndarray, dtype: np.dtype) -> None:
         )
 
 
-def _read_param(settings: Settings, name: str, leaf: Any, is_start: bool) -> Any:
-    """A parameter with its shape and dtype checked; and its values, if a learner starts there."""
+def _read_param(settings: Settings, name: str, leaf: Any) -> Any:
+    """A parameter with its shape and dtype checked."""
     dim, leaf = settings.learner.dim, as_array(name, leaf)
     check_shape(
         f"{name} (send other leaves elsewhere with optax.partition)",
         leaf,
         (*leaf.shape[:-2], dim, dim),
     )
-    if is_start and _is_on_host(leaf):
-        # With no share of I/d, a direction that starts at 0 could never grow.
-        no_share = not is_traced(settings.warm_start) and settings.warm_start == 0
-        definite = no_share and isinstance(settings.learner, LearnerWithPrior)
-        on_host = np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
-        for matrix in on_host.reshape(-1, dim, dim):
-            arguments.density_matrix(name, matrix, definite=definite)
     if not jnp.issubdtype(leaf.dtype, jnp.inexact):
         raise TypeError(
             f"{name} has dtype {leaf.dtype}, and optax would round each update to it: "
             "convert it with .astype(float)."
         )
-    return stacks.as_float_stack(leaf)
+    return leaf
+
+
+def _check_starts(settings: Settings, name: str, param: Any, where: Any, is_first: bool) -> None:
+    """Checks the values of the matrices from which a learner starts."""
+    # With no share of I/d, a direction that starts at 0 could never grow.
+    no_share = is_first and not is_traced(settings.warm_start) and settings.warm_start == 0
+    for matrix in (np.asarray(param) if isinstance(param, jax.Array) else param)[where]:
+        arguments.density_matrix(name, matrix, definite=no_share and takes_prior(settings.learner))
 
 
 def _is_on_host(array: Any) -> bool:

@@ -12,6 +12,7 @@ from matrix_online._core.learner import read_state
 from matrix_online._core.state import State
 from matrix_online._inputs.arrays import ShapeError, shaped
 from matrix_online._optax.adapter import check_learner
+from matrix_online._optax.matrices import MatrixState, is_rounding_of
 from matrix_online._optax.stacks import (
     as_float_stack,
     for_each_matrix,
@@ -31,10 +32,11 @@ class Report(NamedTuple):
 
 
 def eval_params(opt_state: Any, params: Any) -> Any:
-    """The parameters to evaluate with: each density leaf is replaced by the mean of its plays.
+    """The parameters to evaluate with: each density leaf is replaced by its mean over the steps.
 
     The mean gives step t the weight t^2. Go on training with `params`, not with the result. Leaves
-    of other optimisers, and matrices that have had no update yet, come back as they are.
+    of other optimisers come back as they are. So do matrices that have had no update yet, or were
+    frozen or changed from outside since their last one.
 
     Args:
         opt_state: The state of `as_optax(..., average=True)`, or of any optimiser that wraps it.
@@ -56,15 +58,14 @@ def eval_params(opt_state: Any, params: Any) -> Any:
         raise ValueError("This optimiser keeps no mean: make it with as_optax(..., average=True).")
     leaves = dict(jax.tree.leaves_with_path(unboxed(params)))
     for adapter in adapters:
-        states = jax.tree.leaves(adapter.learners, is_leaf=is_learner_state)
-        for (path, mean), state in zip(
-            jax.tree.leaves_with_path(adapter.means), states, strict=True
-        ):
+        paths = [path for path, _ in jax.tree.leaves_with_path(adapter.means)]
+        fields = [jax.tree.leaves(field, is_leaf=is_learner_state) for field in adapter]
+        for path, state in zip(paths, map(MatrixState, *fields), strict=True):
             name = f"params{jax.tree_util.keystr(path)}"
             if path not in leaves:
                 raise ValueError(f"{name} is missing: pass the parameters that are being trained.")
-            param = as_float_stack(shaped(name, leaves[path], mean.shape))
-            leaves[path] = _mean_if_trained(mean, state.rounds, param)
+            param = as_float_stack(shaped(name, leaves[path], state.learner.play.shape))
+            leaves[path] = _mean_if_trained(state, param)
     return jax.tree.unflatten(jax.tree.structure(params), leaves.values())
 
 
@@ -72,7 +73,8 @@ def optax_report(opt_state: Any, learner: DensityLearner) -> Any:
     """The `regret`, `bound` and count of `rejected` gradients of each density leaf.
 
     The regret is that of the scaled gradients, which are losses in [0, 1], against the best fixed
-    density matrix. It is not in the units of the objective.
+    density matrix. It is not in the units of the objective, and it starts again when the learner
+    does.
 
     Args:
         opt_state: The state of `as_optax`, or of any optimiser that wraps it.
@@ -95,17 +97,16 @@ def optax_report(opt_state: Any, learner: DensityLearner) -> Any:
     """
     check_learner(learner)
 
-    def report(state: Any, prior: Any) -> Report | None:
+    def report(state: Any, origin: Any, spread: Any) -> Report | None:
         if is_learner_state(state) and _fits(learner, state):
-            return _report_leaf(learner, state, prior)
+            return _report_leaf(learner, MatrixState(state, origin, spread))
         return None
 
     def is_leaf(node: Any) -> bool:
         return isinstance(node, State | optax.MaskedNode)
 
     reports = [
-        jax.tree.map(report, adapter.learners, adapter.priors, is_leaf=is_leaf)
-        for adapter in _adapters(opt_state)
+        jax.tree.map(report, *adapter[:3], is_leaf=is_leaf) for adapter in _adapters(opt_state)
     ]
     if not jax.tree.leaves(reports):
         raise ValueError(
@@ -129,9 +130,17 @@ def _adapters(opt_state: Any) -> list[Any]:
 
 
 @jax.jit
-def _mean_if_trained(mean: Array, rounds: Array, param: Array) -> Array:
-    trained = sharded_like(jnp.broadcast_to(rounds[..., None, None] > 0, mean.shape), param)
-    return jnp.where(trained, sharded_like(mean.astype(param.dtype), param), param)
+def _mean_if_trained(state: MatrixState, param: Array) -> Array:
+    def of_matrix(state: MatrixState, param: Array) -> Array:
+        assert state.mean is not None
+        trained = (state.learner.rounds > 0) & is_rounding_of(param, state.param)
+        return jnp.where(trained, state.mean.astype(param.dtype), param)
+
+    def of_stack(_: None, state: MatrixState, param: Array) -> Array:
+        return for_each_matrix(of_matrix, param)(state, param)
+
+    means = for_each_shard(of_stack, param, state.learner.play)(None, state, param)
+    return sharded_like(means, param)
 
 
 def _fits(learner: DensityLearner, stack: State) -> bool:
@@ -145,15 +154,15 @@ def _fits(learner: DensityLearner, stack: State) -> bool:
 
 
 @jax.jit
-def _report_leaf(learner: DensityLearner, state: State, prior: Array) -> Report:
-    def report_stack(learner: DensityLearner, state: State, prior: Array) -> Report:
-        def report_matrix(state: State, prior: Array) -> Report:
-            own = learner._with_prior(prior)
-            return Report(own.regret(state), own.bound(state), state.rejected)
+def _report_leaf(learner: DensityLearner, stack: MatrixState) -> Report:
+    def of_stack(learner: DensityLearner, stack: MatrixState) -> Report:
+        def of_matrix(own: MatrixState) -> Report:
+            started, state = own.started(learner), own.learner
+            return Report(started.regret(state), started.bound(state), state.rejected)
 
-        return for_each_matrix(report_matrix, prior)(state, prior)
+        return for_each_matrix(of_matrix, stack.learner.play)(stack)
 
-    return for_each_shard(report_stack, prior)(learner, state, prior)
+    return for_each_shard(of_stack, stack.learner.play)(learner, stack)
 
 
 def _merge(first: Any, second: Any) -> Any:

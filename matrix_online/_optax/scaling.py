@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from matrix_online._backend.tuning import Decomposition
 from matrix_online._linalg.arrays import centre, hermitian_part, scale, shift
 from matrix_online._linalg.spectral import decompose
 
@@ -27,9 +26,7 @@ class Scaled(NamedTuple):
     running: Array  # the new B
 
 
-def as_loss(
-    grad: Array, running: Array, rounds: Array, decay: Array, method: Decomposition
-) -> Scaled:
+def as_loss(grad: Array, running: Array, rounds: Array, decay: Array) -> Scaled:
     """`running` is B as the state holds it, after `rounds` accepted gradients."""
     finite = jnp.isfinite(grad).all()
     grad = jnp.where(finite, grad, 0)
@@ -38,7 +35,7 @@ def as_loss(
     limit = -jnp.finfo(grad.dtype).minexp
     unit = jnp.ldexp(jnp.ones_like(running), jnp.clip(exponent, -limit, limit))
     centred = centre(hermitian_part(scale(1 / unit, grad)))
-    values = decompose(centred, method).values
+    values = decompose(centred, "auto").values
     width = values[-1] - values[0]
     spread = width * unit
 

@@ -14,7 +14,7 @@ class AdapterState(NamedTuple):
     """Each field has the structure of the parameters, and their leading axes."""
 
     learners: Any  # a `State` for each leaf
-    priors: Any
+    priors: Any  # as `matrices.Origin` packs them
     scales: Any  # the running spread of the gradients, as `scaling` keeps it
 
     @property
@@ -24,7 +24,7 @@ class AdapterState(NamedTuple):
 
 
 class AveragingState(NamedTuple):
-    """The state with `average=True`: an `AdapterState`, and the weighted mean of the plays."""
+    """The state with `average=True`: an `AdapterState`, and the weighted mean of the parameters."""
 
     learners: Any
     priors: Any

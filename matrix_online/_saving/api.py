@@ -40,9 +40,7 @@ def save(path: str | os.PathLike[str], learner: Learner, state: State) -> None:
     single = _first_of(learner)
     axes = np.ndim(read_state_for_step(single, state).rounds)
     read_state(single, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), state))
-    files.write(
-        Path(path), from_leaves(_class_name(learner), by_path(state)), arguments_of(learner)
-    )
+    files.write(Path(path), from_leaves(learner._saved_name, by_path(state)), arguments_of(learner))
 
 
 def load(path: str | os.PathLike[str] | Mapping[str, Any], learner: Learner) -> State:
@@ -67,7 +65,7 @@ def load(path: str | os.PathLike[str] | Mapping[str, Any], learner: Learner) -> 
         ValueError: ...state.npz is from another Squint: discount is 0.9 there, and 1.0 here. ...
     """
     _check_learner(learner)
-    name, single = _class_name(learner), _first_of(learner)
+    name, single = learner._saved_name, _first_of(learner)
     if isinstance(path, Mapping):
         source, stored = "The dictionary", from_checkpoint(name, path, single)
     else:
@@ -102,9 +100,3 @@ def _first_of(learner: Learner) -> Learner:
         return np.asarray(leaf)[(0,) * extra] if extra else leaf
 
     return jax.tree.map_with_path(first, learner)
-
-
-def _class_name(learner: Learner) -> str:
-    space = type(learner).__module__.split(".")[1]
-    prefix = f"{space}." if space in ("rotations", "experimental") else ""
-    return prefix + type(learner).__name__

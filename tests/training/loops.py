@@ -1,4 +1,8 @@
-"""A small training problem, and the two loops that the optimiser's tests share."""
+"""A small training problem, and the loops that the optimiser's tests share.
+
+`train` and `path` compile a program in each call. `follow` and `descend` reuse the optimiser's step
+for each kind of learner, shape and dtype, so short runs take them.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +16,7 @@ TARGET = data.density(3).astype(np.float32)
 START = np.eye(3, dtype=np.float32) / 3
 ADAHEDGE = mo.as_optax(mo.AdaHedge(3))
 HEDGE = mo.Hedge(3, learning_rate=1)
+AVERAGING = mo.as_optax(HEDGE, average=True)
 G = np.diag(np.float32([1, 0, 0.5]))
 AFTER_TWO = np.diag([0.090031, 0.665241, 0.244728])  # HEDGE's play after G and G
 
@@ -33,9 +38,31 @@ def train(opt, params, steps, objective=distance, state=None):
     return jax.lax.scan(step, (params, state), length=steps)[0]
 
 
+def path(opt, params, steps, gradient):
+    """The parameters after each step, for `gradient(params, step)`."""
+
+    def step(carry, count):
+        carry = follow(opt, [gradient(carry[0], count)], *carry)
+        return carry, carry[0]
+
+    return np.asarray(jax.lax.scan(step, (params, opt.init(params)), np.arange(steps))[1])
+
+
 def follow(opt, grads, params=START, state=None):
     state = opt.init(params) if state is None else state
     for grad in grads:
         updates, state = opt.update(grad, state, params)
         params = optax.apply_updates(params, updates)
     return params, state
+
+
+def descend(opt, params, steps, state=None):
+    """`train` on `distance`, outside `jit`."""
+    for _ in range(steps):
+        grads = jax.tree.map(lambda leaf: 2 * (np.asarray(leaf) - TARGET), params)
+        params, state = follow(opt, [grads], params, state)
+    return params, state
+
+
+def stack_of(*four):
+    return np.float32(four).reshape(2, 2, 3, 3)

@@ -1,5 +1,3 @@
-import pickle
-
 import flax.linen as nn
 import flax.serialization
 import jax
@@ -12,7 +10,6 @@ import pytest
 import matrix_online as mo
 from tests.support import data
 from tests.support.checking import assert_density, close, same_trees
-from tests.support.zoo import DENSITY_KINDS
 from tests.training.loops import (
     ADAHEDGE,
     AFTER_TWO,
@@ -20,8 +17,11 @@ from tests.training.loops import (
     START,
     TARGET,
     G,
+    descend,
     distance,
     follow,
+    path,
+    stack_of,
     train,
 )
 
@@ -41,10 +41,8 @@ def own_hedge(dim):
     return mo.Custom(dim, init_fn, step_fn)
 
 
-@pytest.mark.parametrize(
-    "kind", dict.fromkeys([*DENSITY_KINDS, mo.Tracking, mo.Optimistic, own_hedge])
-)
-def test_every_learner_trains(kind):
+@pytest.mark.parametrize("kind", [mo.SharedSquint, own_hedge])
+def test_a_learner_with_no_prior_trains(kind):
     params, state = train(mo.as_optax(kind(3)), START, 2000)
     assert state.rejected == 0
     assert_density(params)
@@ -134,7 +132,6 @@ def test_the_start_is_the_params_of_the_first_update():
     weights = (0.99 * np.array([0.7, 0.2, 0.1]) + 0.01 / 3) * np.exp([-1, 0, -0.5])
     close(params, np.diag(weights / weights.sum()))
     assert state.rejected == 1
-    close(follow(opt, [0 * G], START, state)[0], params)  # later params do not move the start
 
 
 def test_fine_tuning_with_a_small_constant_rate_stays_near_and_improves():
@@ -152,34 +149,35 @@ def test_fine_tuning_with_a_small_constant_rate_stays_near_and_improves():
 def test_the_warm_start_keeps_the_callers_point():
     pure = np.diag(np.float32([1 + 2e-6, -2e-6, 0]))
     close(follow(ADAHEDGE, [0 * pure], pure)[0], 0.99 * np.diag([1, 0, 0]) + 0.01 * START, 1e-7)
-    close(follow(mo.as_optax(mo.SharedSquint(3)), [0 * pure], pure)[0], START)
 
 
-@lenient
 def test_pytrees_and_stacks_are_independent_learners():
-    stack = np.float32([data.density(3, seed) for seed in range(4)]).reshape(2, 2, 3, 3)
-    params, _ = train(ADAHEDGE, {"stack": stack, "nested": [START + 0j]}, 5)
-    close(params["stack"][1, 0], train(ADAHEDGE, stack[1, 0], 5)[0])
-    close(params["nested"][0], train(ADAHEDGE, START, 5)[0])
+    stack = stack_of(*(data.density(3, seed) for seed in range(4)))
+    params, _ = descend(ADAHEDGE, {"stack": stack, "nested": [START + 0j]}, 5)
+    close(params["stack"][1, 0], descend(ADAHEDGE, stack[1, 0], 5)[0])
+    close(params["nested"][0], descend(ADAHEDGE, START, 5)[0])
 
 
-def test_bfloat16_parameters_keep_a_float32_state_and_do_not_drift():
-    params, state = train(ADAHEDGE, jnp.asarray(START, jnp.bfloat16), 3000)
-    assert (params.dtype, state.learners.play.dtype) == (jnp.bfloat16, jnp.float32)
+def test_bfloat16_parameters_keep_a_float32_state_and_mean_and_do_not_drift():
+    opt = mo.as_optax(mo.AdaHedge(3), average=True)
+    params, state = train(opt, jnp.asarray(START, jnp.bfloat16), 3000)
+    mean = mo.eval_params(state, params)
+    assert params.dtype == mean.dtype == jnp.bfloat16
+    assert state.learners.play.dtype == state.means.dtype == jnp.float32
+    assert state.learners.rounds == 3000  # rounding never passed for a change from outside
     close(params.astype(float), state.learners.play, 2**-8)
-    close(params.astype(float), TARGET, 0.02)
+    close([params.astype(float), mean.astype(float)], [TARGET, TARGET], 0.02)
 
 
 def test_a_non_finite_gradient_gives_a_zero_update_and_is_counted():
-    params, grads = np.array(3 * [START]), data.hermitian((3, 3, 3))
-    grads[0, 0, 1], grads[2, 2, 2] = np.nan, np.inf
-    start = ADAHEDGE.init(params)
-    updates, state = ADAHEDGE.update(grads, start, params)
-    close(updates[::2], 0, 0)
-    assert np.any(updates[1])
+    params, grads = stack_of(*4 * [START]), stack_of(*data.hermitian((4, 3, 3)))
+    grads[0, 0, 0, 1], grads[0, 1, 2, 2] = np.nan, np.inf
+    updates, state = ADAHEDGE.update(grads, ADAHEDGE.init(params), params)
+    close(updates[0], 0, 0)
+    assert np.any(updates[1], (1, 2)).all()
     assert state.rejected == 2
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
-    close(state.scales[::2], 0, 0)
+    close(state.scales[0], 0, 0)
 
 
 @lenient
@@ -225,7 +223,10 @@ def test_on_an_explicitly_sharded_stack(spec):
 
     @jax.jit
     def everything(params, grads):
-        params, state = follow(opt, grads, params)
+        def step(carry, grad):
+            return follow(opt, [grad], *carry), None
+
+        params, state = jax.lax.scan(step, (params, opt.init(params)), jnp.stack(grads))[0]
         return (
             params,
             mo.eval_params(state, params),
@@ -248,31 +249,25 @@ def test_a_masked_entry_counts_as_nan():
 def test_the_state_can_be_donated():
     opt = mo.as_optax(HEDGE, average=True)
     update, state = jax.jit(opt.update, donate_argnums=1), opt.init(START)
+    params = START
     for _ in range(2):
-        updates, state = update(G, state, START)
-    close(START + updates, AFTER_TWO)
-
-
-def test_the_module_that_old_pickles_name_has_the_state():
-    assert pickle.loads(b"cmatrix_online._optax\nAdapterState\n.") is type(ADAHEDGE.init(START))
+        updates, state = update(G, state, params)
+        params = params + updates
+    close(params, AFTER_TWO)
 
 
 @lenient
 def test_multi_steps_can_skip_a_gradient_that_is_not_finite():
     opt = optax.MultiSteps(mo.as_optax(HEDGE), 2, should_skip_update_fn=optax.skip_not_finite)
-    follow_all = jax.jit(lambda grads: jax.lax.scan(step, (START, opt.init(START)), grads)[0])
-
-    def step(carry, grad):
-        return follow(opt, [grad], *carry), None
-
-    close(follow_all(np.array([G, np.nan * G, G, G, G]))[0], AFTER_TWO)
+    close(path(opt, START, 5, lambda _, step: jnp.where(step == 1, jnp.nan, G))[-1], AFTER_TWO)
 
 
 @lenient
 def test_inside_multi_steps():
     grads = data.hermitian((6, 3, 3)).astype(np.float32)
     expected = follow(ADAHEDGE, grads.reshape(2, 3, 3, 3).mean(1))[0]
-    close(follow(optax.MultiSteps(ADAHEDGE, 3), grads)[0], expected)
+    opt = optax.MultiSteps(ADAHEDGE, 3)
+    close(path(opt, START, 6, lambda _, step: jnp.asarray(grads)[step])[-1], expected)
 
 
 @lenient
@@ -291,12 +286,12 @@ def test_inside_inject_hyperparams(dtype):
 
     start = jnp.asarray(data.density(3, 4), dtype)
     injected = optax.inject_hyperparams(make)(optax.constant_schedule(0.5), 0.1, 0.9)
-    close(train(injected, start, 10)[0], train(make(0.5, 0.1, 0.9), start, 10)[0])
+    close(train(injected, start, 10)[0], descend(make(0.5, 0.1, 0.9), start, 10)[0])
 
 
 def test_across_a_checkpoint(tmp_path):
     start = {"w": data.density(3, 4).astype(np.float32)}
-    params, state = train(ADAHEDGE, start, 5)
+    params, state = descend(ADAHEDGE, start, 5)
     blank = ADAHEDGE.init({"w": START})  # the prior comes back from the checkpoint too
     with ocp.StandardCheckpointer() as checkpointer:
         checkpointer.save(tmp_path / "state", state)
@@ -304,9 +299,7 @@ def test_across_a_checkpoint(tmp_path):
         from_orbax = checkpointer.restore(tmp_path / "state", blank)
     from_flax = flax.serialization.from_bytes(blank, flax.serialization.to_bytes(state))
     for restored in (from_orbax, from_flax):
-        same_trees(
-            train(ADAHEDGE, params, 5, state=restored), train(ADAHEDGE, params, 5, state=state)
-        )
+        same_trees(descend(ADAHEDGE, params, 5, restored), descend(ADAHEDGE, params, 5, state))
 
 
 @pytest.mark.parametrize(
@@ -318,11 +311,12 @@ def test_across_a_checkpoint(tmp_path):
         (lambda: ADAHEDGE.init({"bias": np.zeros(3)}), r"bias.*optax.partition.*\(3, 3\)"),
         (lambda: ADAHEDGE.update(START, ADAHEDGE.init(START)), "needs the parameters"),
         (lambda: follow(ADAHEDGE, [G], 3 * START, ADAHEDGE.init(START)), "must be a density"),
+        (lambda: follow(ADAHEDGE, [G], 3 * START, follow(ADAHEDGE, [G])[1]), "must be a density"),
         (lambda: follow(ADAHEDGE, [G[:2]]), r"gradient of params must have shape \(3, 3\)"),
         (lambda: mo.as_optax(mo.Hedge(3, prior=START)), "no prior"),
         (lambda: mo.as_optax(mo.Hedge(3, loss_range=(0, 2))), "no loss_range"),
         (lambda: mo.as_optax(mo.Hedge(3), warm_start=2), "warm_start must be in"),
-        (lambda: mo.as_optax(mo.Hedge(3), warm_start=0).init(np.diag([1, 0, 0])), "definite"),
+        (lambda: mo.as_optax(mo.Hedge(3), warm_start=0).init(np.diag([1.0, 0, 0])), "definite"),
     ],
 )
 def test_misuse_is_named(call, message):

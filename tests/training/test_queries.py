@@ -10,9 +10,17 @@ import pytest
 import matrix_online as mo
 from tests.support import data
 from tests.support.checking import close, same_trees
-from tests.training.loops import ADAHEDGE, HEDGE, START, TARGET, G, follow, train
-
-AVERAGING = mo.as_optax(HEDGE, average=True)
+from tests.training.loops import (
+    ADAHEDGE,
+    AVERAGING,
+    HEDGE,
+    START,
+    TARGET,
+    G,
+    follow,
+    stack_of,
+    train,
+)
 
 
 def test_the_worked_example():
@@ -43,11 +51,6 @@ def test_the_mean_keeps_moving_when_its_steps_are_below_rounding():
     close(moved, (params - START) * (3 * 2000 / 10**8), 5e-8)
 
 
-def test_bfloat16_parameters_have_a_float32_mean():
-    params, state = follow(AVERAGING, [G], jnp.asarray(START, jnp.bfloat16))
-    assert (state.means.dtype, mo.eval_params(state, params).dtype) == (jnp.float32, jnp.bfloat16)
-
-
 def test_the_mean_survives_a_checkpoint():
     params, state = follow(AVERAGING, [G, G])
     saved = flax.serialization.to_bytes(state)
@@ -75,11 +78,11 @@ def test_both_find_the_optimiser_inside_wrappers_and_under_jit():
 
 
 def test_the_report_is_that_of_the_learner_on_the_scaled_gradients():
-    params = np.array([START, START, TARGET])
-    grads = np.array([[8 * G, np.nan * G, G + 5 * np.eye(3)], [4 * G, G, G]])
+    params = stack_of(START, START, TARGET, TARGET)
+    grads = [stack_of(8 * G, np.nan * G, G + 5 * np.eye(3), G), stack_of(4 * G, G, G, 0 * G)]
     report = mo.optax_report(follow(ADAHEDGE, grads, params)[1], mo.AdaHedge(3))
-    close(report.rejected, [0, 1, 0], 0)
-    for i, losses in enumerate([[G, G / 2], [G], [G, G]]):
+    close(report.rejected, [[0, 1], [0, 0]], 0)
+    for i, losses in zip(np.ndindex(2, 2), [[G, G / 2], [G], [G, G], [G, 0 * G]], strict=True):
         learner = mo.AdaHedge(3, prior=0.99 * params[i] + 0.01 * START)
         state = learner.init()
         for loss in losses:
