@@ -104,19 +104,20 @@ def check_hermitian(name: str, matrix: Any) -> None:
         )
 
 
-def check_semidefinite(name: str, matrix: Any, *, definite: bool = False) -> None:
+def check_semidefinite(name: str, matrix: Any) -> None:
     if is_traced(matrix):
         return
     check_hermitian(name, matrix)
     values = np.linalg.eigvalsh(in_double(matrix))
-    if values[0] <= 0 if definite else values[0] < -tolerance_of(matrix.dtype) * values[-1]:
-        wanted = "definite" if definite else "semidefinite"
-        raise ValueError(f"{name} must be positive {wanted}, got an eigenvalue {values[0]:.3g}.")
+    if values[0] < -tolerance_of(matrix.dtype) * values[-1]:
+        raise ValueError(
+            f"{name} must be positive semidefinite, got an eigenvalue {values[0]:.3g}."
+        )
 
 
-def density_matrix(name: str, value: Any, dim: int | None = None, *, definite: bool = False) -> Any:
+def density_matrix(name: str, value: Any, dim: int | None = None) -> Any:
     matrix = square_matrix(name, value, dim)
-    check_semidefinite(f"{name}, a density matrix,", matrix, definite=definite)
+    check_semidefinite(f"{name}, a density matrix,", matrix)
     if not is_traced(matrix):
         total = np.trace(in_double(matrix)).real
         if abs(total - 1) > tolerance_of(matrix.dtype):
