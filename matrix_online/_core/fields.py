@@ -1,6 +1,6 @@
 """The arguments of learners. Each function here makes a dataclass field that checks its value.
 
-Sizes, flags and functions are static. Numbers and matrices are leaves, so they may be traced.
+Sizes and flags are static. Numbers and matrices are leaves, so they may be traced.
 """
 
 import dataclasses
@@ -16,6 +16,7 @@ from matrix_online._backend import kernel
 from matrix_online._backend.transforms import is_traced
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import in_double, shaped
+from matrix_online._inputs.functions import Held, check_callable
 
 Scalar: TypeAlias = float | Array
 Matrix: TypeAlias = np.ndarray | Array
@@ -83,11 +84,10 @@ def method(options: Sequence[str]) -> Any:
 
 def function(of: str, default: Any = REQUIRED) -> Any:
     def check(name: str, value: Any) -> Any:
-        if not callable(value):
-            raise TypeError(f"{name} must be a function of {of}, got {value!r}.")
-        return value
+        check_callable(name, value, of)
+        return value if isinstance(value, Held) else Held(value)
 
-    return _checked(check, default, static=True)
+    return _checked(check, default)
 
 
 def fraction(default: float | None) -> Any:

@@ -5,6 +5,7 @@ class adds its arguments, its state, its round and its bound.
 """
 
 import abc
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -28,6 +29,7 @@ from matrix_online._core.losses import LossFormat, Offset, Screened
 from matrix_online._core.state import FastPaths, Kernel, Outcome, State, Update, saturating_add
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import ShapeError, check_castable, check_shape
+from matrix_online._inputs.functions import Use, replayed
 
 _MOST_STATE_BYTES = 2**33
 
@@ -69,18 +71,23 @@ class Learner(Pytree, abc.ABC):
         is kept, `state.rejected` goes up by one, and the returned play is NaN.
         """
         state = read_state_for_step(self, state)
-        return compiled_step(self, state, read_loss(self, loss, state.play.dtype))
+        loss = read_loss(self, loss, state.play.dtype)
+        return compiled_step(
+            _for_jit(self, Use("round", state.play.dtype), state, loss), state, loss
+        )
 
     def regret(self, state: State, comparator: Any = None) -> Array:
         """The loss paid so far, less that of `comparator`: a density matrix, or a rotation.
 
         None stands for the best fixed play in hindsight.
         """
-        return self._regret(*read_query(self, state, comparator))
+        query = read_query(self, state, comparator)
+        return _for_jit(self, Use("start", state.play.dtype))._regret(*query)
 
     def bound(self, state: State, comparator: Any = None) -> Array:
         """The proved bound on `regret(state, comparator)`; infinite where none is proved."""
-        return self._bound(*read_query(self, state, comparator))
+        query = read_query(self, state, comparator)
+        return _for_jit(self, Use("bound", state.play.dtype, query[1]), query)._bound(*query)
 
     # What a family supplies.
 
@@ -121,16 +128,22 @@ class Learner(Pytree, abc.ABC):
         """Faster ways through a chunk of rounds, each equal to `_update` round by round."""
         return FastPaths()
 
+    def _trace_functions(self, use: Use) -> dict[str, Any]:
+        """For each argument that is a function: its trace, or None if `use` does not call it."""
+        return {}
+
 
 # On the host: reading what the caller gave.
 
 
 def first_state(learner: Learner, dtype: DTypeLike) -> State:
-    return _first_state(learner, _read_dtype(learner, dtype))
+    dtype = _read_dtype(learner, dtype)
+    return _first_state(_for_jit(learner, Use("start", dtype)), dtype)
 
 
 def read_state(learner: Learner, state: State) -> State:
-    _check_layout(learner, read_state_for_step(learner, state))
+    dtype = read_state_for_step(learner, state).play.dtype
+    _check_layout(_for_jit(learner, Use("start", dtype)), state)
     return state
 
 
@@ -177,14 +190,17 @@ def read_loss(learner: Learner, loss: Any, dtype: np.dtype, name: str = "loss") 
     return losses.stage(loss, dtype)
 
 
-def holds_tracer(learner: Learner, dtype: np.dtype) -> bool:
-    """Whether a function among the learner's arguments closes over a traced value.
+def with_traced_functions(learner: Learner, use: Use) -> Learner:
+    """The learner with its functions read as they are now. `jit` knows them only by identity."""
+    if functions := learner._trace_functions(use):
+        learner = copy.copy(learner)
+        learner._set(**functions)
+    return learner
 
-    If so, the learner cannot be an argument of a function with its own rule for a transform.
-    """
-    if not any(callable(vars(learner)[field.name]) for field in dataclasses.fields(learner)):
-        return False
-    return is_traced(jax.make_jaxpr(_first_round, static_argnums=1)(learner, dtype).consts)
+
+def _for_jit(learner: Learner, use: Use, *args: Any) -> Learner:
+    traced = with_traced_functions(learner, use)
+    return learner if traced is learner else replayed((traced, args))[0]
 
 
 def chosen_kernel(learner: Learner, dtype: np.dtype) -> Kernel | None:
@@ -280,11 +296,6 @@ def accept(
 
 def _round_in_jax(learner: Learner, state: State, loss: Any) -> tuple[State, Outcome]:
     return advance(learner, state, screen(learner, loss, state.play.dtype))
-
-
-def _first_round(learner: Learner, dtype: np.dtype) -> tuple[State, Outcome]:
-    loss = jax.tree.map(jnp.asarray, learner._losses.example())
-    return _round_in_jax(learner, _new_state(learner, dtype), loss)
 
 
 def _read_dtype(learner: Learner, dtype: DTypeLike) -> np.dtype:

@@ -11,16 +11,36 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._backend.dtypes import real_dtype
+from matrix_online._backend.dtypes import has_complex, real_dtype
 from matrix_online._inputs.arrays import ShapeError, as_floats, check_castable, check_shape, shaped
+from matrix_online._inputs.functions import Use, UserFunction, trace
 
 InitFn = Callable[[np.dtype], tuple[Any, Any]]
 StepFn = Callable[[Any, Any], tuple[Any, Any]]
 BoundFn = Callable[[Any, Array], Any]
 
 
+def traces(
+    init_fn: InitFn, step_fn: StepFn, bound_fn: BoundFn | None, dim: int, loss: Any, use: Use
+) -> dict[str, Any]:
+    """The functions that `use` calls, as they are now. `loss` has the types that `step_fn` gets."""
+    found: dict[str, Any] = dict.fromkeys(["step_fn", "bound_fn"])
+    found["init_fn"] = trace(lambda: start(init_fn, dim, use.dtype))
+    own = found["init_fn"].result[0]
+    if use.job == "round":
+        found["step_fn"] = trace(
+            lambda own, loss: step(step_fn, own, loss, dim, use.dtype), own, loss
+        )
+    if use.job == "bound":
+        X = jax.ShapeDtypeStruct((dim, dim), _comparator_dtype(use.comparator, use.dtype))
+        found["bound_fn"] = trace(lambda own, X: bound(bound_fn, own, X, use.dtype), own, X)
+    return found
+
+
 def start(init_fn: InitFn, dim: int, dtype: np.dtype) -> tuple[Any, Array]:
     """The first `own` and play."""
+    if isinstance(init_fn, UserFunction):  # a trace of this function
+        return init_fn()
     own, play = _read_result("init_fn", init_fn(dtype), dim, dtype)
     # An explicit dtype, since a Python number is weakly typed and would compile twice.
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), own), play
@@ -40,9 +60,15 @@ def step(step_fn: StepFn, own: Any, loss: Any, dim: int, dtype: np.dtype) -> tup
 
 
 def bound(bound_fn: BoundFn | None, own: Any, comparator: Array, dtype: np.dtype) -> Array:
+    comparator = comparator.astype(_comparator_dtype(comparator, dtype))
     value = jnp.inf if bound_fn is None else bound_fn(own, comparator)
     number = shaped("The value of bound_fn", value, (), real=True)
     return jnp.asarray(number, real_dtype(dtype))
+
+
+def _comparator_dtype(comparator: Any, dtype: np.dtype) -> np.dtype:
+    """A real state may be compared with a complex matrix."""
+    return np.promote_types(dtype, np.complex64) if has_complex(comparator) else dtype
 
 
 def _read_result(function: str, result: Any, dim: int, dtype: np.dtype) -> tuple[Any, Array]:

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from matrix_online._backend.transforms import is_traced
-from matrix_online._core.learner import Learner, holds_tracer
+from matrix_online._core.learner import Learner, with_traced_functions
 from matrix_online._core.state import State
 from matrix_online._inputs import arguments
-from matrix_online._inputs.functions import check_callable, found_in
+from matrix_online._inputs.functions import Use, check_callable, closed_over_by
 from matrix_online._runner.job import Job
 from matrix_online._runner.loop import no_history, play_on_host
 from matrix_online._runner.plan import Solver
@@ -163,11 +163,10 @@ def _play(
     progress: bool,
 ) -> tuple[State, History]:
     recorder = None if record is None else Recorder.of(record, every, learner, state)
+    dtype = state.play.dtype
+    learner = with_traced_functions(learner, Use("round", dtype))
     job = Job(learner, source, recorder, solver, skip_invalid=on_invalid == "skip")
-    constants = [function.jaxpr.consts for function in found_in(source, recorder)]
-    closed_over = list(filter(is_traced, jax.tree.leaves(constants)))
-    in_learner = holds_tracer(learner, state.play.dtype)
-    if not (closed_over or in_learner or is_traced(job, state, stream.first, _constant())):
+    if not is_traced(job, closed_over_by(job), state, stream.first, _constant()):
         _check_size("One record", job.record_bytes, _MOST_BYTES_AT_ONCE)
         _check_size(
             "The history", job.history_bytes(state, stream.length or 0), _MOST_HISTORY_BYTES
@@ -181,16 +180,16 @@ def _play(
         )
     if progress:
         warnings.warn("There is no progress bar under jit, vmap or grad.", stacklevel=3)
-    dtype = state.play.dtype
     items = stream.whole(dtype, functools.partial(source.stage, learner, dtype=dtype))
     if items is None or length_of(items) == 0:
         return state, jax.device_put(no_history(job, state))
     job = job._replace(source=source.for_items(state, items))
-    work = job.workload(state, items)._replace(traced=True, holds_tracer=in_learner)
     _check_size(
-        "Under a trace, the history", job.history_bytes(state, work.rounds), _MOST_BYTES_AT_ONCE
+        "Under a trace, the history",
+        job.history_bytes(state, length_of(items)),
+        _MOST_BYTES_AT_ONCE,
     )
-    return play_traced(job, state, items, work, closed_over)
+    return play_traced(job, state, items)
 
 
 def _check_size(what: str, size: int, most: int) -> None:

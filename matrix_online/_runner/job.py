@@ -8,7 +8,7 @@ import jax
 from matrix_online._backend.dtypes import real_dtype
 from matrix_online._core.learner import Learner
 from matrix_online._core.state import State
-from matrix_online._inputs.functions import found_in, has_function_field
+from matrix_online._inputs.functions import closed_over_by, found_in
 from matrix_online._runner.plan import Solver, Workload
 from matrix_online._runner.records import Recorder
 from matrix_online._runner.sources import Given, Source
@@ -36,7 +36,6 @@ class Job(NamedTuple):
 
     def workload(self, state: State, items: Any) -> Workload:
         entries = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(items))
-        functions = found_in(self.source, self.recorder)
         return Workload(
             dtype=state.play.dtype,
             rounds=length_of(items),
@@ -45,5 +44,6 @@ class Job(NamedTuple):
             given=isinstance(self.source, Given),
             record_every=self.recorder.every if self.recorder else None,
             record_bytes=self.record_bytes,
-            calls_user=bool(functions) or has_function_field(self.learner),
+            calls_user=bool(found_in(self)),
+            holds_tracer=bool(closed_over_by(self.learner)),
         )

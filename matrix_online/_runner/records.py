@@ -31,17 +31,17 @@ class Recorder(Pytree):
 
     @classmethod
     def of(cls, record: Record, every: int, learner: Learner, state: State) -> "Recorder":
-        return cls(trace(Partial(_as_arrays, record), learner, state), every)
+        return cls(trace(Partial(_as_arrays, record, learner), state), every)
 
     def blank(self, zeros: Callable[..., Any], *leading: int) -> Any:
         """Room for records, from `np.zeros` or `jnp.zeros`."""
         return jax.tree.map(lambda x: zeros((*leading, *x.shape), x.dtype), self.record.result)
 
-    def take(self, learner: Learner, state: State, due: Array | bool | None) -> Any:
+    def take(self, state: State, due: Array | bool | None) -> Any:
         """The record if it is due, and otherwise zeros. None is always."""
 
         def record() -> Any:
-            return varying_like(self.record(learner, state), state)
+            return varying_like(self.record(state), state)
 
         if due is None:
             return record()
@@ -78,7 +78,7 @@ def play_rounds(
         state, outcome = in_chunks(state, items, count)
         is_whole = count is None and size == recorder.every
         due = None if is_whole else phase + (size if count is None else count) == recorder.every
-        return state, (outcome, recorder.take(learner, state, due))
+        return state, (outcome, recorder.take(state, due))
 
     blank = None
     if not plan.traced:

@@ -17,7 +17,7 @@ from matrix_online._backend.transforms import (
 )
 from matrix_online._core.learner import Learner
 from matrix_online._core.state import State
-from matrix_online._inputs.functions import compiled
+from matrix_online._inputs.functions import closed_over_by, compiled
 from matrix_online._runner.job import Job
 from matrix_online._runner.plan import Machine, Workload, choose
 from matrix_online._runner.records import Recorder, play_rounds
@@ -27,12 +27,11 @@ from matrix_online._runner.sources import Source
 _MANY_STREAMS = 1024  # stands in for a symbolic number of them, in an export
 
 
-def play_traced(
-    job: Job, state: State, items: Any, work: Workload, closed_over: list[Array]
-) -> tuple[State, History]:
-    """Plays staged items. `closed_over` holds the tracers that the user's functions close over."""
+def play_traced(job: Job, state: State, items: Any) -> tuple[State, History]:
+    """Plays staged items."""
+    work = job.workload(state, items)._replace(traced=True)
     play = functools.partial(_play, work=work, machine=Machine.current(), skip=job.skip_invalid)
-    return _on_mesh(play, closed_over, job.learner, job.source, job.recorder, state, items)
+    return _on_mesh(play, closed_over_by(job), job.learner, job.source, job.recorder, state, items)
 
 
 @compiled
@@ -58,7 +57,7 @@ def _play(
     # Under `shard_map`, the gradient at a play that does not vary would be summed over the mesh.
     state = varying_like(state, closed_over, learner, source, recorder, state, items)
     run: Callable[..., Any] = functools.partial(play, 1)
-    if not (choose(learner, work, machine).on_cpu or closed_over or work.holds_tracer):
+    if not (choose(learner, work, machine).on_cpu or closed_over):
         # An accelerator's chunks are large, so the streams of a `vmap` must share one budget.
         run = differentiated_as(counting_vmap(play), run)
     state, outcome, records = run(learner, source, recorder, state, items)

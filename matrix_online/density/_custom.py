@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,6 +12,7 @@ from matrix_online._core import fields
 from matrix_online._core.faults import Fault, first_of, unless_finite
 from matrix_online._core.state import State, Update
 from matrix_online._inputs import custom
+from matrix_online._inputs.functions import Use
 from matrix_online._linalg.sums import Sum
 from matrix_online.density._base import Comparator, DensityLearner
 from matrix_online.density._losses import (
@@ -68,6 +70,10 @@ class Custom(DensityLearner):
     @property
     def _losses(self) -> HermitianLosses:
         return HermitianLosses(self.dim, keeps_identity=True)
+
+    def _trace_functions(self, use: Use) -> dict[str, Any]:
+        loss = jax.ShapeDtypeStruct((self.dim, self.dim), use.dtype)
+        return custom.traces(self.init_fn, self.step_fn, self.bound_fn, self.dim, loss, use)
 
     def _start(self, dtype: np.dtype) -> tuple[Array, CustomState]:
         own, W = custom.start(self.init_fn, self.dim, dtype)

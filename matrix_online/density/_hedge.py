@@ -1,6 +1,7 @@
 """Matrix Hedge."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from matrix_online._core.state import (
 )
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import shaped
+from matrix_online._inputs.functions import Use, trace
 from matrix_online._linalg.arrays import scale
 from matrix_online._linalg.gibbs import exact_gibbs_states
 from matrix_online._linalg.spectral import decompose
@@ -100,13 +102,17 @@ class Hedge(LearnerWithPrior):
     def _losses(self) -> HermitianLosses:
         return HermitianLosses(self.dim, self.loss_range)
 
+    def _trace_functions(self, use: Use) -> dict[str, Any]:
+        if self.schedule is None:
+            return {}
+        rate = functools.partial(_scheduled, self.schedule, real=real_dtype(use.dtype))
+        return {"schedule": trace(rate, np.int32(0)) if use.job == "round" else None}
+
     def _rate(self, rounds: Array, dtype: np.dtype) -> Array:
         """The rate of the play that follows `rounds` rounds."""
         real = real_dtype(dtype)
         if self.schedule is not None:
-            with jax.numpy_dtype_promotion("standard"):  # schedules mix integers and floats
-                rate = shaped("The schedule's value", self.schedule(rounds), (), real=True)
-            return jnp.asarray(rate, real)
+            return _scheduled(self.schedule, rounds, real)
         if self.learning_rate is not None:
             return jnp.asarray(self.learning_rate, real)
         if self.horizon is not None:
@@ -176,6 +182,11 @@ class Hedge(LearnerWithPrior):
         )
         paid = jax.vmap(expected_loss)(plays, matrices)
         return Update(after[-1], new, paid), jnp.array(True)
+
+
+def _scheduled(schedule: Callable[[Array], Any], rounds: Array, real: np.dtype) -> Array:
+    with jax.numpy_dtype_promotion("standard"):  # schedules mix integers and floats
+        return jnp.asarray(shaped("The schedule's value", schedule(rounds), (), real=True), real)
 
 
 def _bound_increment(rate: Array, last_temperature: Array, depth: Array) -> tuple[Array, Array]:

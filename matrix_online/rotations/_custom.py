@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -10,6 +11,7 @@ from matrix_online._core import fields
 from matrix_online._core.faults import Fault, first_of, unless_finite
 from matrix_online._core.state import State, Update
 from matrix_online._inputs import custom
+from matrix_online._inputs.functions import Use
 from matrix_online.rotations._base import RotationLearner
 from matrix_online.rotations._pairs import Pairs
 
@@ -57,6 +59,10 @@ class Custom(RotationLearner):
     bound_fn: custom.BoundFn | None = fields.function("(own, comparator)", None)
 
     _saved_name = "rotations.Custom"
+
+    def _trace_functions(self, use: Use) -> dict[str, Any]:
+        loss = 2 * (jax.ShapeDtypeStruct((self.dim,), use.dtype),)
+        return custom.traces(self.init_fn, self.step_fn, self.bound_fn, self.dim, loss, use)
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
         own, W = custom.start(self.init_fn, self.dim, dtype)

@@ -221,3 +221,45 @@ def test_the_products_of_a_loss_fn_and_a_record_are_in_full_precision():
         return mo.run(LEARNER, data, **options)
 
     checking.assert_exact_products(run, LOSSES)
+
+
+def custom(read):
+    """Its first play, its later plays and its bound are each `read()` in the corner."""
+
+    def play():
+        return jnp.diag(jnp.stack([read(), 1 - read()]))
+
+    return mo.Custom(2, lambda _: ((), play()), lambda own, L: (own, play()), lambda *_: read())
+
+
+def corners(learner):
+    state = learner.init()
+    plays = state.play, learner.step(state, LOSSES[0])[1], mo.run(learner, LOSSES)[0].play
+    return [*np.asarray(plays)[:, 0, 0], learner.bound(state), learner.regret(state)]
+
+
+def test_the_functions_of_custom_are_read_in_each_call():
+    learner, c = custom(lambda: c), 0.8
+    close(corners(learner), [0.8, 0.8, 0.8, 0.8, 0])
+    c = 0.2
+    with checking.compilations() as compiled:
+        close(corners(learner), [0.2, 0.2, 0.2, 0.2, 0])
+        close(corners(custom(lambda: 0.4)), [0.4, 0.4, 0.4, 0.4, 0])
+    assert not compiled
+
+
+def test_a_schedule_is_read_in_each_call_and_its_data_is_freed():
+    def plays(rates):
+        learner = mo.Hedge(2, schedule=lambda t: jnp.asarray(rates)[t], method="eigh")
+        for rate in (1, 2):
+            rates[:] = rate
+            state = mo.run(learner, [corner(1)])[0]
+            learner.regret(state), learner.bound(state)
+            yield state.play[0, 0], learner.step(learner.init(), corner(1))[1][0, 0]
+
+    rates = np.zeros(5, np.float32)
+    close(list(plays(rates)), [[0.268941] * 2, [0.119203] * 2])
+    data = weakref.ref(rates)
+    del rates
+    gc.collect()
+    assert data() is None
