@@ -91,13 +91,13 @@ def _calls(job: Job, state: State, stream: Stream) -> Iterator[_Call]:
     for items in stream.parts(dtype):
         source = job.source.for_items(state, items)
         plan = choose(learner, job.workload(state, items), machine)
-        stage = functools.partial(source.stage, learner, dtype=dtype)
+        stage = functools.partial(_stage, job, dtype)
         start, length, waiting = 0, length_of(items), None
         while start < length:
             began, most = time.perf_counter(), min(max(affordable, plan.least), plan.chunk)
             phase = played % recorder.every if recorder else 0
             count = min(_up_to_a_record(most, phase, recorder), length - start)
-            chunk = padded_chunk(items, start, count, plan.chunk, stage, plan.on_cpu)
+            chunk = padded_chunk(items, start, count, plan, stage)
             play = functools.partial(
                 _play, learner, source, recorder, state, chunk, np.int32(phase), plan=plan
             )
@@ -113,6 +113,14 @@ def _calls(job: Job, state: State, stream: Stream) -> Iterator[_Call]:
                 yield call
             speed = count / (time.perf_counter() - began)
             affordable = min(int(_SECONDS_PER_CHUNK * speed), _MOST_GROWTH * most)
+
+
+def _stage(job: Job, dtype: np.dtype, items: Any) -> Any:
+    """Matrices in the state's dtype need no copy: the caller cannot refill them before we end."""
+    is_ready = type(items) is np.ndarray and items.dtype == dtype
+    if is_ready and job.learner._losses.takes_gradients:
+        return items
+    return job.source.stage(job.learner, items, dtype)
 
 
 def _up_to_a_record(most: int, phase: int, recorder: Recorder | None) -> int:

@@ -12,6 +12,7 @@ from jax import Array
 from matrix_online._backend.dtypes import has_complex
 from matrix_online._inputs import containers
 from matrix_online._inputs.arrays import ShapeError, check_castable, replicated
+from matrix_online._runner.plan import Plan
 
 Stage = Callable[[Any], Any]  # makes arrays ready for the device
 
@@ -148,8 +149,9 @@ def length_of(arrays: Any) -> int:
     return length
 
 
-def padded_chunk(items: Any, start: int, count: int, size: int, stage: Stage, on_cpu: bool) -> Any:
-    """`count` staged items from `start`, padded to `size`. No more of a memory map is read."""
+def padded_chunk(items: Any, start: int, count: int, plan: Plan, stage: Stage) -> Any:
+    """`count` staged items from `start`, padded to a chunk. No more of a memory map is read."""
+    size = plan.chunk
 
     def on_device(array: Any) -> Any:
         if isinstance(array, jax.Array):
@@ -157,7 +159,7 @@ def padded_chunk(items: Any, start: int, count: int, size: int, stage: Stage, on
         return array[np.minimum(np.arange(start, start + size), start + count - 1)]
 
     leaves = jax.tree.leaves(items)
-    if any(isinstance(x, jax.Array) and (not on_cpu or is_key(x)) for x in leaves):
+    if any(isinstance(x, jax.Array) and (not plan.on_cpu or is_key(x)) for x in leaves):
         return stage(jax.tree.map(on_device, items))
     staged = stage(jax.tree.map(lambda x: np.asanyarray(x)[start : start + count], items))
     return jax.tree.map(lambda x: _padded(x, size), staged)

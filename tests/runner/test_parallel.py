@@ -32,7 +32,7 @@ def hostile(learner, rounds):
     for shake in 0.1 * data.gaussian((rounds // 2, DIM), 1):
         top = data.unit(np.linalg.eigh(np.asarray(state.play))[1][:, -1] + shake)
         losses.append(np.outer(top, top))
-        state = mo.run(learner, losses[-1:], state=state, solver="scan")[0]
+        state = learner.step(state, losses[-1])[0]
     return np.array(losses)
 
 
