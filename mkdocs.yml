@@ -53,6 +53,7 @@ nav:
   - Jobs:
       - Minimise a convex function: minimize.md
       - Streaming PCA: pca.md
+      - Attitude from a sensor: attitude.md
       - Rotations: rotations.md
       - Training with optax: training.md
       - Gradients through a run: gradients.md
@@ -67,9 +68,13 @@ nav:
       - API: api.md
       - Results: results/learners.md
       - Results of training: results/training.md
+      - Results for rotations: results/rotations.md
+      - Results for attitude: results/attitude.md
       - Architecture: architecture.md
       - Sources: sources.md
   - Theory:
       - Guarantees: theory/guarantees.md
       - Tracking: theory/tracking.md
       - Training: theory/training.md
+      - Rotations: theory/rotations.md
+      - Attitude: theory/attitude.md

@@ -45,12 +45,3 @@ def nearest_rotation(m: Array, parts: Svd | None = None) -> Array:
 def polished(R: Array) -> Array:
     """R (3I - R^T R) / 2, a Newton-Schulz step: it squares R's distance from being orthogonal."""
     return R - square_product(R, shift(square_product(R.T, R), -1)) / 2
-
-
-def rodrigues(K: Array, K2: Array, squared_angle: Array) -> Array:
-    """expm(K) - I, for the generator K of a turn in one plane and its square K2.
-
-    Rodrigues' formula, sin(a)/a K + (1 - cos a)/a^2 K^2, in a form that holds at the angle a = 0.
-    """
-    half_turns = jnp.sqrt(jnp.maximum(squared_angle, jnp.finfo(K.dtype).tiny)) / jnp.pi
-    return jnp.sinc(half_turns) * K + jnp.sinc(half_turns / 2) ** 2 / 2 * K2

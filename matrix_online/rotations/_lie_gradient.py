@@ -12,7 +12,7 @@ from matrix_online._core.fields import Scalar
 from matrix_online._core.state import State, Update
 from matrix_online._linalg.arrays import square_product
 from matrix_online.rotations._base import RotationLearner
-from matrix_online.rotations._group import polished, rodrigues
+from matrix_online.rotations._group import polished
 from matrix_online.rotations._pairs import Pairs
 from matrix_online.rotations._vectors import apply, dot
 
@@ -57,7 +57,7 @@ class LieGradient(RotationLearner):
         squared_angle = dot(across, across)
         K = jnp.outer(across, x) - jnp.outer(x, across)
         K2 = -jnp.outer(across, across) - squared_angle * jnp.outer(x, x)
-        R = polished(R + square_product(R, rodrigues(K, K2, squared_angle)))
+        R = polished(R + square_product(R, _rodrigues(K, K2, squared_angle)))
         return seen.update(R, seen.added_to(state.private))
 
     def _guarantee(self, state: State, comparator: Array) -> Array:
@@ -65,3 +65,12 @@ class LieGradient(RotationLearner):
 
     def _draw(self, play: Array, key: Array, x: Array) -> Array:
         return play
+
+
+def _rodrigues(K: Array, K2: Array, squared_angle: Array) -> Array:
+    """expm(K) - I, for the generator K of a turn in one plane and its square K2.
+
+    Rodrigues' formula, sin(a)/a K + (1 - cos a)/a^2 K^2, in a form that holds at the angle a = 0.
+    """
+    half_turns = jnp.sqrt(jnp.maximum(squared_angle, jnp.finfo(K.dtype).tiny)) / jnp.pi
+    return jnp.sinc(half_turns) * K + jnp.sinc(half_turns / 2) ** 2 / 2 * K2

@@ -63,8 +63,8 @@ class Tracking(RotationLearner):
          [ 1  0]]
 
     Reference:
-        docs/tracking.md has the proofs. Fixed share is from Herbster and Warmuth, "Tracking the
-        Best Expert" (1998).
+        docs/theory/tracking.md has the proofs. Fixed share is from Herbster and Warmuth, "Tracking
+        the Best Expert" (1998).
     """
 
     size: int = fields.integer(12, low=2, high=32)

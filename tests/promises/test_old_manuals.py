@@ -15,7 +15,23 @@ PAGES = {
 }
 
 # The steps of CHANGELOG.md, as (a pattern in a page, what a user writes in its place).
-UPGRADES = {}
+UPGRADES = {
+    "manual-0.2.0:docs/rotations.md": [
+        (
+            r"pairs = mo.rotations.imu_pairs.*?# sensor to world, every sample",
+            "result = mo.rotations.attitude(gyr, acc, mag, rate=rate)\n"
+            "attitude = Rotation.from_quat(result.quaternion, scalar_first=True)",
+        ),
+        (r"regret = learner.regret\(state, true_attitude.*?\n", ""),  # attitude has no regret
+        (
+            r"state, gravity, field = .*?atol=1e-3\)",
+            "state = None\n"
+            "for sample in zip(gyr[:50], acc[:50], mag[:50]):\n"
+            "    quaternion, _, state = mo.rotations.attitude(*sample, rate=rate, state=state)\n"
+            "assert np.allclose(quaternion, result.quaternion[49])",
+        ),
+    ],
+}
 
 
 @pytest.mark.slow
