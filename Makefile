@@ -8,12 +8,16 @@ BIN = $(VENV)/bin
 export UV_CACHE_DIR ?= $(abspath $(VENV))/uv-cache
 UV = $(BIN)/uv -q
 
+# uv compiles no bytecode, so Python must be free to keep it. If not, each start takes seconds longer.
+unexport PYTHONDONTWRITEBYTECODE
+
 # $(call install,ENVIRONMENT,EXTRA) does nothing if that environment is up to date.
 # The project goes in by a pipe, because uv always rebuilds one that is named as an argument.
 install = echo "-e .[$(2)]" | $(UV) pip install --python $(1)/bin/python -r -
 
 # The promises, and the code that leans most on JAX's internals.
-CORE_TESTS = matrix_online tests/promises tests/runner tests/native tests/test_accelerator_script.py
+CORE_TESTS = matrix_online tests/promises tests/runner tests/native
+CORE_TESTS += tests/core/test_limits.py tests/test_accelerator_script.py
 
 .PHONY: demo test lint docs notebooks benchmarks accelerator examples-env dev-env
 .PHONY: test-slow test-notebooks test-package test-sanitized test-gpu-compile test-newest test-oldest
