@@ -19,8 +19,9 @@ def test_a_rehearsal_checks_measures_saves_and_prints_the_row(tmp_path, capsys):
     assert "Crossovers(matmul={'float32': " in capsys.readouterr().out
     results = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("*/*.json")}
     assert [row["agrees"] for row in results["agreement"]["rows"]] == [True, True]
-    times = results["crossovers"]["rows"][0]["us"]
-    assert {"cpu", "auto", "eigh scan", "matmul parallel +WHILE"} <= set(times)
+    adahedge, hedge = (set(row["us"]) for row in results["crossovers"]["rows"])
+    assert adahedge == {"cpu", "auto", "scan", "parallel", "parallel +WHILE"}
+    assert {"cpu", "auto", "eigh scan", "matmul parallel +WHILE"} <= hedge
 
 
 def test_it_covers_every_learner():
@@ -28,15 +29,22 @@ def test_it_covers_every_learner():
     assert covered == {type(case.learner) for case in CASES.values()}
 
 
+def test_it_times_every_learner_that_solves_blocks_in_one_pass():
+    offers = [(type(x), x._fast_paths().block) for x in agreement.learners().values()]
+    one_pass = {kind for kind, block in offers if block and block.kind == "one pass"}
+    assert mo.Tracking in one_pass
+    assert one_pass <= {type(case.learner) for case in crossovers.CASES}
+
+
 def test_a_device_that_is_off_by_as_much_as_tf32_is_caught(monkeypatch):
     real, (cpu, other) = agreement._play_on, jax.devices("cpu")[:2]
 
-    def play_on(device, learner):
-        results = real(cpu, learner)
+    def play_on(device, learner, solver):
+        results = real(cpu, learner, "scan")
         return agreement.Results(results.paid, results.play * (1.001 if device == other else 1))
 
     monkeypatch.setattr(agreement, "_play_on", play_on)
-    assert not agreement.compare("Hedge", mo.Hedge(16), cpu, other)["agrees"]
+    assert not agreement.compare("AdaHedge", mo.AdaHedge(16), cpu, other)["agrees"]
 
 
 def test_the_row_stops_at_the_first_size_that_loses():
@@ -50,6 +58,9 @@ def test_the_row_stops_at_the_first_size_that_loses():
         row("Squint", 256, 9, 8, 2),
         row("Squint", 1024, 9, 10),
         row("Hedge", 16, 9, 5, 1),
+        row("Hedge", 64, 9, 5, 1),
+        {"learner": "Tracking", "dim": 16, "us": {"scan": 9, "parallel": 2}},
+        {"learner": "AdaHedge", "dim": 64, "us": {"scan": 9, "parallel": 10}},
     ]
     expected = Crossovers(
         matmul={"float32": 256},

@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return rows
 
     learners = agreement.learners()
-    names = ["Hedge", "rotations.AdaHedge"] if rehearsal else list(learners)
+    names = ["AdaHedge", "rotations.AdaHedge"] if rehearsal else list(learners)
     checks = (agreement.compare(name, learners[name], cpu, device) for name in names)
     checked = collect("agreement", checks, _CHECK_UNTIL)
     cases = crossovers.REHEARSAL if rehearsal else crossovers.CASES

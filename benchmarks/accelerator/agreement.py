@@ -12,7 +12,7 @@ from benchmarks import streams
 from benchmarks.timing import Row
 
 _DIM = 16
-_ROUNDS = 2048  # enough for "auto" to take the parallel solver
+_ROUNDS = 2048  # enough for "auto" to take blocks
 # Products in TF32 would be off by about 1e-3.
 _TOLERANCE = 2e-4
 
@@ -34,11 +34,13 @@ def learners() -> dict[str, Any]:
     return {
         **{kind.__name__: kind(_DIM) for kind in plain + experimental},
         "Squint, complex": mo.Squint(_DIM, prior=np.eye(_DIM, dtype=complex) / _DIM),
+        "AdaHedge, discount": mo.AdaHedge(_DIM, discount=0.99),
         "AdaHedge, d = 33": mo.AdaHedge(33),  # cuSOLVER changes its method after 32
         "Custom": mo.Custom(_DIM, _start_hedge, _step_hedge),
         "StreamingPCA": mo.StreamingPCA(_DIM, rank=2),
         "SketchedPCA": mo.SketchedPCA(4 * _DIM, rank=2),
         **{f"rotations.{kind.__name__}": kind(3) for kind in rotations},
+        "rotations.AdaHedge, moving": R.AdaHedge(3, discount=0.99, motion=True),
         "rotations.AdaHedge, n = 8": R.AdaHedge(8),
         "rotations.Minimax": R.Minimax(2),
         "rotations.LieGradient": R.LieGradient(3, learning_rate=0.1),
@@ -53,8 +55,11 @@ class Results:
 
 
 def compare(name: str, learner: Any, cpu: Any, device: Any) -> Row:
-    """The largest differences, each as a share of the largest value."""
-    expected, got = (_play_on(place, learner) for place in (cpu, device))
+    """The device's default against single rounds on the CPU.
+
+    The errors are the largest differences, each as a share of the largest value.
+    """
+    expected, got = _play_on(cpu, learner, "scan"), _play_on(device, learner, "auto")
     errors = {
         field: float(np.abs(getattr(got, field) - wanted).max() / np.abs(wanted).max())
         for field, wanted in vars(expected).items()
@@ -62,25 +67,32 @@ def compare(name: str, learner: Any, cpu: Any, device: Any) -> Row:
     return {"learner": name, **errors, "agrees": all(e <= _TOLERANCE for e in errors.values())}
 
 
-def _play_on(device: Any, learner: Any) -> Results:
+def _play_on(device: Any, learner: Any, solver: Any) -> Results:
     losses = stream_for(learner, _ROUNDS)
-    with jax.default_device(device):
-        state, history = mo.run(learner, losses, on_invalid="skip")  # a rejection shows as NaN
+    with jax.default_device(device):  # a rejection shows as NaN
+        state, history = mo.run(learner, losses, solver=solver, on_invalid="skip")
     play = np.asarray(state.play)
     # The sketch plays rows, whose signs are arbitrary.
     return Results(np.asarray(history.loss), play if len(play) == learner.dim else play.T @ play)
 
 
-def stream_for(learner: Any, rounds: int) -> Any:
-    family = type(learner).__module__.split(".")[1]
+def stream_for(learner: Any, rounds: int, seed: int = 0) -> Any:
+    family, dim = type(learner).__module__.split(".")[1], learner.dim
     if family == "pca":
-        return streams.unit_rows(8 * rounds, 0.8 ** np.arange(learner.dim), 0).reshape(
-            rounds, 8, -1
-        )
-    if family == "rotations":
-        x, noise = (streams.unit_rows(rounds, np.ones(learner.dim), seed) for seed in (0, 1))
+        return streams.unit_rows(8 * rounds, 0.8 ** np.arange(dim), seed).reshape(rounds, 8, -1)
+    if family != "rotations":
+        return streams.dense_losses(rounds, dim, seed)
+    x, noise = (streams.unit_rows(rounds, np.ones(dim), 2 * seed + i) for i in (0, 1))
+    if not learner.motion:
         return x, x + noise / 2
-    return streams.dense_losses(rounds, learner.dim, 0)
+    # The true rotation turns about the last axis, by 0.01 radians a round.
+    angles = 0.01 * np.arange(1, rounds + 1)
+    turns = np.tile(np.eye(dim), (rounds, 1, 1))
+    turns[:, 0, 0] = turns[:, 1, 1] = np.cos(angles)
+    turns[:, 1, 0], turns[:, 0, 1] = np.sin(angles), -np.sin(angles)
+    y = np.einsum("tij,tj->ti", turns, x) + noise / 2
+    motion = np.tile(turns[0].astype(np.float32), (rounds, 1, 1))
+    return mo.rotations.Pairs(x, y.astype(np.float32), motion=motion)
 
 
 def _start_hedge(dtype: Any) -> tuple[Any, Any]:

@@ -21,6 +21,7 @@ from tests.support import h100
 pytestmark = [pytest.mark.gpu_compile, pytest.mark.lenient]
 LEARNERS = agreement.learners()
 ROUNDS = 4096
+MOST_LINES_OF_CODE = 130_000  # a program past this takes minutes to compile
 
 
 class Budget(NamedTuple):
@@ -33,31 +34,33 @@ class Budget(NamedTuple):
 # launches and waits of one round of `lax.scan(learner.step, ...)`, and the memory of 100.
 # Only the sketch waits in every round: it must learn whether its buffer is full.
 BUDGETS = {
-    "Squint": (Budget(370, 3, 330), Budget(48, 0, 1)),
-    "IProd": (Budget(440, 3, 330), Budget(63, 0, 1)),
-    "Hedge": (Budget(130, 2, 36), Budget(46, 0, 1)),
-    "AdaHedge": (Budget(55_000, 1, 45), Budget(42, 0, 1)),
-    "SharedSquint": (Budget(120_000, 1, 27), Budget(64, 0, 1)),
-    "Optimistic": (Budget(180_000, 0, 9), Budget(55, 0, 1)),
-    "Tracking": (Budget(220_000, 0, 10), Budget(57, 0, 1)),
-    "DampedSquint": (Budget(110_000, 0, 14), Budget(49, 0, 1)),
-    "PlainProduct": (Budget(68_000, 0, 14), Budget(37, 0, 1)),
-    "Sandwich": (Budget(110_000, 0, 14), Budget(49, 0, 1)),
-    "Squint, complex": (Budget(110_000, 0, 58), Budget(61, 0, 36)),
-    "AdaHedge, d = 33": (Budget(68_000, 1, 190), Budget(40, 0, 2)),
-    "Custom": (Budget(180_000, 0, 14), Budget(49, 0, 1)),
+    "Squint": (Budget(570, 3, 330), Budget(49, 0, 1)),
+    "IProd": (Budget(640, 3, 330), Budget(65, 0, 1)),
+    "Hedge": (Budget(180, 2, 40), Budget(51, 0, 1)),
+    "AdaHedge": (Budget(64_000, 1, 45), Budget(40, 0, 1)),
+    "SharedSquint": (Budget(120_000, 1, 27), Budget(61, 0, 1)),
+    "Optimistic": (Budget(91_000, 1, 68), Budget(58, 0, 1)),
+    "Tracking": (Budget(160_000, 1, 340), Budget(58, 0, 1)),
+    "DampedSquint": (Budget(120_000, 0, 14), Budget(50, 0, 1)),
+    "PlainProduct": (Budget(68_000, 0, 14), Budget(38, 0, 1)),
+    "Sandwich": (Budget(110_000, 0, 14), Budget(50, 0, 1)),
+    "Squint, complex": (Budget(120_000, 0, 58), Budget(62, 0, 36)),
+    "AdaHedge, discount": (Budget(64_000, 1, 45), Budget(40, 0, 1)),
+    "AdaHedge, d = 33": (Budget(68_000, 1, 190), Budget(38, 0, 2)),
+    "Custom": (Budget(180_000, 0, 14), Budget(54, 0, 1)),
     "StreamingPCA": (Budget(320_000, 0, 5), Budget(79, 0, 1)),
     "SketchedPCA": (Budget(420_000, ROUNDS, 18), Budget(110, 1, 1)),
-    "rotations.AdaHedge": (Budget(240_000, 0, 1), Budget(62, 0, 1)),
-    "rotations.Tracking": (Budget(330_000, 0, 1), Budget(80, 0, 1)),
-    "rotations.Squint": (Budget(250_000, 0, 1), Budget(67, 0, 1)),
+    "rotations.AdaHedge": (Budget(50_000, 1, 2), Budget(58, 0, 1)),
+    "rotations.Tracking": (Budget(130_000, 1, 10), Budget(80, 0, 1)),
+    "rotations.Squint": (Budget(250_000, 0, 1), Budget(60, 0, 1)),
     "rotations.IProd": (Budget(240_000, 0, 1), Budget(60, 0, 1)),
-    "rotations.WaterFilling": (Budget(230_000, 0, 1), Budget(59, 0, 1)),
-    "rotations.GradientDescent": (Budget(28_000, 0, 1), Budget(8, 0, 1)),
-    "rotations.AdaHedge, n = 8": (Budget(110_000, 0, 1), Budget(40, 0, 1)),
-    "rotations.Minimax": (Budget(37_000, 0, 1), Budget(20, 0, 1)),
-    "rotations.LieGradient": (Budget(37_000, 0, 1), Budget(10, 0, 1)),
-    "rotations.Custom": (Budget(32_000, 0, 1), Budget(9, 0, 1)),
+    "rotations.WaterFilling": (Budget(230_000, 0, 1), Budget(57, 0, 1)),
+    "rotations.GradientDescent": (Budget(28_000, 0, 1), Budget(9, 0, 1)),
+    "rotations.AdaHedge, moving": (Budget(55_000, 1, 3), Budget(62, 0, 1)),
+    "rotations.AdaHedge, n = 8": (Budget(110_000, 0, 1), Budget(37, 0, 1)),
+    "rotations.Minimax": (Budget(37_000, 0, 1), Budget(21, 0, 1)),
+    "rotations.LieGradient": (Budget(37_000, 0, 1), Budget(12, 0, 1)),
+    "rotations.Custom": (Budget(32_000, 0, 1), Budget(11, 0, 1)),
 }
 
 
@@ -68,6 +71,7 @@ def on_a_gpu(monkeypatch):
 
 def hold(cost, budget):
     assert not cost.uses_tf32
+    assert cost.lines_of_code <= MOST_LINES_OF_CODE
     assert all(spent <= allowed for spent, allowed in zip(cost, budget, strict=False)), cost
 
 
@@ -111,6 +115,31 @@ def test_a_wide_vmap_fits(streams, budget):
     losses = jax.ShapeDtypeStruct((streams, ROUNDS, 16, 16), np.float32)
     cost = h100.cost(jax.vmap(lambda losses: mo.run(mo.Squint(16), losses)), losses)
     hold(cost, budget)
+
+
+def log_likelihood(W, x):
+    return -jnp.log((x.T @ W @ x).trace())
+
+
+def start_uniform(dtype):
+    return jnp.zeros((32, 32), dtype), jnp.eye(32, dtype=dtype) / 32
+
+
+def step_with_a_product(total, loss):
+    return total - loss @ loss, mo.gibbs(total)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: mo.run(mo.AdaHedge(32), x, loss_fn=log_likelihood),
+        lambda x: mo.minimize(lambda W: log_likelihood(W, x[0]), 32),
+        lambda x: mo.run(mo.Custom(32, start_uniform, step_with_a_product), x),
+    ],
+    ids=["loss_fn", "minimize", "Custom"],
+)
+def test_a_users_own_products_are_not_in_tf32(program):
+    assert not h100.cost(program, np.ones((2, 32, 32), np.float32)).uses_tf32
 
 
 def test_the_option_for_while_graphs_puts_every_loop_in_a_graph():

@@ -68,6 +68,7 @@ class Cost(NamedTuple):
     launches: int  # kernels, copies and library calls
     waits: int  # times that the host reads a value from the device to learn what comes next
     mebibytes: float  # arguments, results and temporaries
+    lines_of_code: int  # of PTX, which is what takes time to compile
     uses_tf32: bool
     loops_outside_graphs: int  # the outermost loops that the host itself must drive
 
@@ -92,7 +93,7 @@ def cost(function, *args, **options):
     size = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
     tf32 = ".tf32" in machine_code or _has_inexact_product(text)
     loops = len(re.findall(r"^\d+: kWhile", tasks, re.MULTILINE))
-    return Cost(*_launches_and_waits(text), size / 2**20, tf32, loops)
+    return Cost(*_launches_and_waits(text), size / 2**20, machine_code.count("\n"), tf32, loops)
 
 
 def _has_inexact_product(text):
