@@ -141,7 +141,8 @@ def test_vmap_over_streams_and_hyperparameters(case):
         state, history = mo.run(learner, stream)
         return state.play, history.loss, *summaries(learner, state)
 
-    swept = jax.jit(jax.vmap(summary))(settings, jax.tree.map(lambda *x: np.stack(x), *streams))
+    stacked = jax.tree.map(lambda *x: np.stack(x), *streams)
+    swept = jax.device_get(jax.jit(jax.vmap(summary))(settings, stacked))
     for i, stream in enumerate(streams):
         for got, expected in zip(part(swept, i), summary(float(settings[i]), stream), strict=True):
             close(got, expected, 2e-5, 2e-5)

@@ -30,7 +30,7 @@ def step(learner, loss, dtype=None):
         (lambda: mo.Squint(2, loss_range=(0, np.inf)), "loss_range must be finite"),
         (lambda: mo.Squint(2, loss_range=1), r"loss_range must have shape \(2,\)"),
         (lambda: mo.Squint(2, prior=np.eye(2)), "trace 1; got 2"),
-        (lambda: mo.Squint(2, prior=np.diag([1, 0])), "positive definite"),
+        (lambda: mo.Squint(2, prior=np.diag([1.5, -0.5])), "positive semidefinite"),
         (lambda: mo.AdaHedge(2, prior=[[0.5, 0.2], [0, 0.5]]), "prior.* must be Hermitian"),
         (lambda: mo.AdaHedge(3, prior=HALF), r"prior must have shape \(3, 3\), got \(2, 2\)"),
         (lambda: mo.Hedge(2, learning_rate=1, horizon=5), "at most one of"),
@@ -79,7 +79,7 @@ def test_bad_values_and_shapes_name_their_cause(call, message):
         (lambda: mo.Hedge(2, prior=HALF + 0j).init("float32"), "prior is complex"),
         (lambda: step(mo.Squint(2), [["a", "b"], ["c", "d"]]), "must hold numbers"),
         (lambda: step(R.AdaHedge(2), ([1j, 0], [1, 0])), "x must be real"),
-        (lambda: mo.Squint(2).step({"play": HALF}, HALF), r"into learner.init\(\)"),
+        (lambda: mo.Squint(2).step({"play": HALF}, HALF), "checkpoint with matrix_online.load"),
         (lambda: mo.run(mo.Squint, [HALF]), "learner must be a learner"),
     ],
 )

@@ -16,7 +16,7 @@ from matrix_online._inputs.arrays import as_floats, for_device
 from tests.support import data
 from tests.support.checking import close, same_trees
 
-HEDGE, PCA = mo.Hedge(2), mo.StreamingPCA(2, 1)
+ADAHEDGE, PCA = mo.AdaHedge(2), mo.StreamingPCA(2, 1)
 HALF = np.eye(2) / 2
 ROWS = np.array([[3, 4], [-3, -4], [-9999, 4], [3, 4], [-3, -4]])
 
@@ -68,8 +68,8 @@ def test_a_mask_that_hides_nothing_changes_nothing():
 @pytest.mark.parametrize(
     ("learner", "loss"),
     [
-        (HEDGE, hide_first(HALF)),
-        (HEDGE, mo.LowRank(hide_first([[0.6], [0.8]]))),
+        (ADAHEDGE, hide_first(HALF)),
+        (ADAHEDGE, mo.LowRank(hide_first([[0.6], [0.8]]))),
         (PCA, hide_first([3.0, 4.0])),
         (mo.rotations.AdaHedge(3), (np.ones(3), hide_first(np.ones(3)))),
     ],
@@ -86,13 +86,13 @@ def test_step_rejects_a_masked_entry(learner, loss):
         lambda: mo.Squint(2, discount=hide_first(0.5)),
         lambda: mo.Grid(hide_first([0.5, 0.25])),
         lambda: mo.Grid([0.5, 0.25], hide_first([1, 1])),
-        lambda: HEDGE.regret(HEDGE.init(), hide_first(HALF)),
+        lambda: ADAHEDGE.regret(ADAHEDGE.init(), hide_first(HALF)),
         lambda: mo.gibbs(hide_first(HALF)),
         lambda: mo.relative_entropy(HALF, hide_first(HALF)),
         lambda: mo.commutative_product(HALF, hide_first(HALF)),
         lambda: mo.rotations.best_rotation(hide_first(np.eye(3)), np.eye(3)),
-        lambda: mo.as_optax(HEDGE).init(hide_first(HALF)),
-        lambda: mo.simulate(HEDGE, lambda key, state: hide_first(HALF), rounds=1),
+        lambda: mo.as_optax(ADAHEDGE).init(hide_first(HALF)),
+        lambda: mo.simulate(ADAHEDGE, lambda key, state: hide_first(HALF), rounds=1),
     ],
 )
 def test_a_masked_argument_is_refused_as_nan_is(call):
@@ -110,10 +110,10 @@ def test_a_masked_memory_map_is_filled_a_window_at_a_time(tmp_path):
     mapped = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.float32, (400_000, 2, 2))
     mapped[5, 0, 0] = -9999
     losses = np.ma.masked_equal(mapped, -9999, copy=False)
-    mo.run(HEDGE, HALF[None].astype(np.float32), solver="scan")  # compiles
+    mo.run(ADAHEDGE, HALF[None].astype(np.float32), solver="scan")  # compiles
     tracemalloc.start()
     with pytest.raises(mo.InvalidLossError, match=r"Round 5: .*not finite"):
-        mo.run(HEDGE, losses, solver="scan")
+        mo.run(ADAHEDGE, losses, solver="scan")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < mapped.nbytes / 4
@@ -165,7 +165,7 @@ class Loader:
 )
 def test_what_is_no_array_gets_a_way_out(losses, way_out):
     with pytest.raises(TypeError, match=way_out):
-        mo.run(HEDGE, losses)
+        mo.run(ADAHEDGE, losses)
 
 
 def test_a_size_that_no_machine_could_hold():
@@ -175,7 +175,7 @@ def test_a_size_that_no_machine_could_hold():
 
 @pytest.mark.lenient
 def test_the_optimiser_rejects_a_masked_gradient():
-    optimiser, params = mo.as_optax(HEDGE), np.float32(HALF)
+    optimiser, params = mo.as_optax(ADAHEDGE), np.float32(HALF)
     update, state = optimiser.update(hide_first(params), optimiser.init(params), params)
     assert state.rejected == 1
     assert not update.any()

@@ -19,9 +19,10 @@ def test_it_equals_lapack_on_random_tied_and_singular_matrices(dtype, batch, x64
     scaled = data.gaussian((count, 3, 3)) * 10 ** rng.uniform(-30, 30, (count, 1, 1))
     rank_one = data.gaussian((count, 3, 1)) * data.gaussian((count, 1, 3), 1)
     kinds = [(left * near_ties[:, None]) @ right, signs, scaled, rank_one]
-    stack = np.concatenate(kinds).astype(dtype)
+    stack = np.resize(np.concatenate(kinds), (110_000, 3, 3)).astype(dtype)  # in whole batches
 
-    u, s, v = (np.asarray(x, float) for x in jax.lax.map(svd3, stack, batch_size=batch))
+    decompose = jax.jit(lambda stack: jax.lax.map(svd3, stack, batch_size=batch))
+    u, s, v = (np.asarray(x, float) for x in decompose(stack))
     stack, atol = stack.astype(float), 32 * np.finfo(dtype).eps
     expected = np.linalg.svd(stack)[1]
     size = np.maximum(expected[:, :1], 1e-300)

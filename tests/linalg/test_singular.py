@@ -1,4 +1,5 @@
 import jax
+import jaxlib.version
 import numpy as np
 import pytest
 
@@ -24,7 +25,7 @@ def test_the_library_solver_gets_entries_near_one(monkeypatch):
         assert_rotation(parts.left @ parts.right.T)
 
 
-@pytest.mark.skipif(not jax.lib.__version__.startswith("0.10."), reason="later ones cannot hang")
+@pytest.mark.skipif(jaxlib.version.__version_info__ >= (0, 11, 2), reason="later ones cannot hang")
 @pytest.mark.parametrize("function", [lambda m: svd(m, True), reverses_orientation])
 def test_lapack_never_gets_a_batch(function):
     program = checking.lowered_for("cpu", jax.vmap(function), np.zeros((7, 5, 5), np.float32))
