@@ -14,7 +14,6 @@ from matrix_online._inputs.arrays import as_array, check_shape, in_double, shape
 from matrix_online._optax import rates, rounds, stacks
 from matrix_online._optax.matrices import MatrixState, Settings
 from matrix_online._optax.rounds import Event
-from matrix_online._optax.starts import takes_prior
 from matrix_online._optax.state import (
     OTHER_SHAPES,
     AdapterState,
@@ -133,7 +132,7 @@ def _gather(model: Any, leaves: list[MatrixState]) -> Any:
 def _start(settings: Settings, name: str, param: Any, average: bool) -> MatrixState:
     param = _read_param(settings, name, param)
     if _is_on_host(param):
-        _check_starts(settings, name, param, np.ones(param.shape[:-2], bool), is_first=True)
+        _check_starts(name, param, np.ones(param.shape[:-2], bool))
     return rounds.start(settings, stacks.as_float_stack(param), bool(average))
 
 
@@ -156,7 +155,7 @@ def _step(settings: Settings, name: str, grad: Any, param: Any, old: MatrixState
     arrays = map(stacks.as_float_stack, (grad, param))
     update, new, events = rounds.step(settings, *arrays, old, grid_may_change)
     if _is_on_host(events) and (events := np.asarray(events)).any():
-        _check_starts(settings, name, param, events != Event.NONE, is_first)
+        _check_starts(name, param, events != Event.NONE)
         if (events == Event.REFUSED).any():
             raise ValueError(
                 f"{type(settings.learner).__name__} takes no prior, so it can neither start from "
@@ -192,12 +191,10 @@ def _read_param(settings: Settings, name: str, leaf: Any) -> Any:
     return leaf
 
 
-def _check_starts(settings: Settings, name: str, param: Any, where: Any, is_first: bool) -> None:
+def _check_starts(name: str, param: Any, where: Any) -> None:
     """Checks the values of the matrices from which a learner starts."""
-    # With no share of I/d, a direction that starts at 0 could never grow.
-    no_share = is_first and not is_traced(settings.warm_start) and settings.warm_start == 0
     for matrix in (np.asarray(param) if isinstance(param, jax.Array) else param)[where]:
-        arguments.density_matrix(name, matrix, definite=no_share and takes_prior(settings.learner))
+        arguments.density_matrix(name, matrix)
 
 
 def _is_on_host(array: Any) -> bool:

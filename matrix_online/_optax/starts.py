@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from matrix_online._backend.dtypes import epsilon, real_dtype, tolerance_of
+from matrix_online._backend.dtypes import epsilon, tolerance_of
 from matrix_online._core.learner import first_state
 from matrix_online._linalg import spectral
 from matrix_online._linalg.arrays import hermitian_part, scale, shift, unit_trace
@@ -24,8 +24,10 @@ def takes_prior(learner: DensityLearner) -> bool:
 
 
 def first_start(settings: Settings, average: bool, param: Array) -> MatrixState:
-    share = jnp.asarray(settings.warm_start, real_dtype(param.dtype))
-    return _start(settings.learner, average, _as_density(param)[0], share)
+    matrix, least = _as_density(param)
+    warm_start = jnp.asarray(settings.warm_start, least.dtype)
+    share = jnp.maximum(warm_start, _share_to_lift(least, 0.0, len(param)))
+    return _start(settings.learner, average, matrix, share)
 
 
 def restart(
@@ -38,9 +40,8 @@ def restart(
     # Restarts may come at every step. So that they do not add up to a pull towards I/d, they mix
     # in only as much of it as lifts the least eigenvalue to a floor.
     warm_start = jnp.asarray(settings.warm_start, least.dtype)
-    floor = jnp.maximum(jnp.where(was_changed, warm_start / dim, 0), epsilon(dtype))
-    share = jnp.maximum(floor - least, 0) / jnp.maximum(1 / dim - least, epsilon(dtype))
-    share = jnp.where(old.learner.rounds == 0, warm_start, jnp.minimum(share, 1))
+    share = _share_to_lift(least, jnp.where(was_changed, warm_start / dim, 0), dim)
+    share = jnp.where(old.learner.rounds == 0, jnp.maximum(warm_start, share), share)
     new = _start(settings.learner, old.mean is not None, matrix, share)
 
     # At a new rate only the learner's sums start again. The scale and the mean go on.
@@ -67,6 +68,13 @@ def _start(learner: DensityLearner, average: bool, matrix: Array, share: Array) 
     mean = (state.play, jnp.zeros_like(state.play)) if average else ()
     origin = Origin(prior, is_gentle, jnp.int32(0))
     return MatrixState(state, origin.packed(), jnp.zeros_like(share), *mean)
+
+
+def _share_to_lift(least: Array, floor: Array | float, dim: int) -> Array:
+    """The share of I/d that lifts the least eigenvalue to `floor`. One at 0 could never grow."""
+    rounding = epsilon(least.dtype)
+    missing = jnp.maximum(jnp.maximum(floor, rounding) - least, 0)
+    return jnp.minimum(missing / jnp.maximum(1 / dim - least, rounding), 1)
 
 
 def _as_density(param: Array) -> tuple[Array, Array]:

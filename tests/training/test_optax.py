@@ -316,7 +316,6 @@ def test_across_a_checkpoint(tmp_path):
         (lambda: mo.as_optax(mo.Hedge(3, prior=START)), "no prior"),
         (lambda: mo.as_optax(mo.Hedge(3, loss_range=(0, 2))), "no loss_range"),
         (lambda: mo.as_optax(mo.Hedge(3), warm_start=2), "warm_start must be in"),
-        (lambda: mo.as_optax(mo.Hedge(3), warm_start=0).init(np.diag([1.0, 0, 0])), "definite"),
     ],
 )
 def test_misuse_is_named(call, message):

@@ -52,6 +52,12 @@ def test_a_start_is_kept_and_left_gently(kind):
     assert_density(plays[-1])
 
 
+def test_with_no_warm_start_a_direction_at_zero_still_grows():
+    opt = mo.as_optax(HEDGE, warm_start=0, average=True)
+    close(follow(opt, [0 * G], PURE)[0], PURE, 1e-6)
+    assert follow(opt, 25 * [G], PURE)[0][1, 1] > 0.99
+
+
 def test_a_learner_with_no_prior_is_refused_any_start_but_its_own():
     trained, state = follow(SHARED, [G, G])
     assert trace_distance(trained, START) > 0.1
