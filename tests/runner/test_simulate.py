@@ -55,8 +55,10 @@ def test_under_jit_and_vmap():
 
 
 def test_the_adversary_sees_the_play_and_may_be_differentiated():
+    plain = mo.Hedge(2, method="eigh")  # the quickest to differentiate
+
     def total(size):
-        return mo.simulate(LEARNER, lambda _, state: size * state.play, rounds=6)[1].loss.sum()
+        return mo.simulate(plain, lambda _, state: size * state.play, rounds=6)[1].loss.sum()
 
     close(jax.value_and_grad(total)(0.5), (1.5, 3.0))
 
