@@ -45,6 +45,7 @@ nav:
   - Home: index.md
   - Learning:
       - Learn from a stream: choosing.md
+      - Plot the regret and its bound: regret.md
       - Follow a moving target: tracking.md
       - Games and hints: games.md
       - Probability vectors and single directions: plays.md
@@ -70,6 +71,7 @@ nav:
       - Results of training: results/training.md
       - Results for rotations: results/rotations.md
       - Results for attitude: results/attitude.md
+      - Results for runs: results/runs.md
       - Architecture: architecture.md
       - Sources: sources.md
   - Theory:
