@@ -168,9 +168,8 @@ def _play(
     job = Job(learner, source, recorder, solver, skip_invalid=on_invalid == "skip")
     if not is_traced(job, closed_over_by(job), state, stream.first, _constant()):
         _check_size("One record", job.record_bytes, _MOST_BYTES_AT_ONCE)
-        _check_size(
-            "The history", job.history_bytes(state, stream.length or 0), _MOST_HISTORY_BYTES
-        )
+        size = job.history_bytes(state, stream.length or 0)
+        _check_size("The history", size, _MOST_HISTORY_BYTES)
         return play_on_host(job, state, stream, bool(progress))
 
     if on_invalid == "raise":
@@ -184,11 +183,8 @@ def _play(
     if items is None or length_of(items) == 0:
         return state, jax.device_put(no_history(job, state))
     job = job._replace(source=source.for_items(state, items))
-    _check_size(
-        "Under a trace, the history",
-        job.history_bytes(state, length_of(items)),
-        _MOST_BYTES_AT_ONCE,
-    )
+    size = job.history_bytes(state, length_of(items))
+    _check_size("Under a trace, the history", size, _MOST_BYTES_AT_ONCE)
     return play_traced(job, state, items)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -20,11 +21,9 @@ from matrix_online._runner.job import Job
 from matrix_online._runner.plan import Machine, Plan, choose
 from matrix_online._runner.records import Recorder, play_rounds
 from matrix_online._runner.results import History, InvalidLossError, history_of
-from matrix_online._runner.sources import Source
+from matrix_online._runner.sources import Adversary, Source
 from matrix_online._runner.stream import Stream, UnreadableChunk, length_of, padded_chunk
 
-_SECONDS_PER_CHUNK = 0.25  # a compiled call cannot be interrupted
-_MOST_GROWTH = 64  # of a chunk over the one before it, whose rounds may have been cheap ones
 _SPOILT = "the state is NaN, as an earlier run under jit, vmap or grad met an invalid round"
 
 
@@ -42,6 +41,20 @@ class _Done(NamedTuple):
     state: State
     rounds: int
     histories: int
+
+
+class _Pace:
+    """How many rounds fit in a quarter of a second: Ctrl-C has to wait for a compiled call."""
+
+    def __init__(self) -> None:
+        self.rounds, self._quickest = 0, math.inf
+
+    def update(self, rounds: int, seconds: float, was_awaited: bool) -> None:
+        if was_awaited:
+            self._quickest = min(self._quickest, seconds)
+        allowed = max(0.25, 2 * self._quickest)  # or what each call costs anyway would dominate
+        # It grows by steps, since the rounds so far may have been cheap ones.
+        self.rounds = int(min(allowed / seconds * rounds, 64 * max(rounds, self.rounds)))
 
 
 def play_on_host(job: Job, state: State, stream: Stream, progress: bool) -> tuple[State, History]:
@@ -87,14 +100,14 @@ def _calls(job: Job, state: State, stream: Stream) -> Iterator[_Call]:
     It never reads ahead in the caller's iterator, which a fault must leave where it is.
     """
     learner, recorder, dtype = job.learner, job.recorder, state.play.dtype
-    machine, played, affordable = Machine.current(), 0, 0
+    machine, pace, played = Machine.current(), _Pace(), 0
     for items in stream.parts(dtype):
         source = job.source.for_items(state, items)
         plan = choose(learner, job.workload(state, items), machine)
         stage = functools.partial(_stage, job, dtype)
         start, length, waiting = 0, length_of(items), None
         while start < length:
-            began, most = time.perf_counter(), min(max(affordable, plan.least), plan.chunk)
+            began, most = time.perf_counter(), min(max(pace.rounds, plan.least), plan.chunk)
             phase = played % recorder.every if recorder else 0
             count = min(_up_to_a_record(most, phase, recorder), length - start)
             chunk = padded_chunk(items, start, count, plan, stage)
@@ -111,8 +124,7 @@ def _calls(job: Job, state: State, stream: Stream) -> Iterator[_Call]:
             waiting = call if most == plan.chunk and start < length else None
             if waiting is None:
                 yield call
-            speed = count / (time.perf_counter() - began)
-            affordable = min(int(_SECONDS_PER_CHUNK * speed), _MOST_GROWTH * most)
+            pace.update(count, time.perf_counter() - began, was_awaited=waiting is None)
 
 
 def _stage(job: Job, dtype: np.dtype, items: Any) -> Any:
@@ -161,7 +173,9 @@ def _collect(job: Job, call: _Call, done: _Done) -> tuple[State, History, Fault]
         count = int(faults.nonzero()[0][0])
         fault = Fault(faults[count])
         # Play it again, through that round: its motion, and its good pairs or rows, still count.
-        state, outcome, records = call.play(np.int32(count + 1))
+        # But a run that goes on against an adversary meets that same round again.
+        through = count if isinstance(job.source, Adversary) else count + 1
+        state, outcome, records = call.play(np.int32(through))
         state = state._replace(rejected=done.state.rejected)
     outcome, records = jax.tree.map(np.asarray, (outcome, records))
     taken = job.records_in(done.rounds + count) - job.records_in(done.rounds)

@@ -43,7 +43,8 @@ class InvalidLossError(ValueError):
         cause: What was wrong with the loss.
         round: Its index, from 0, within the call.
         state: The state with all that was valid up to there. Of the bad round it has only what
-            `on_invalid="skip"` would keep: a known motion, and the good pairs or rows.
+            `on_invalid="skip"` would keep: a known motion, and the good pairs or rows. For
+            `simulate`, which would make that round again, it has nothing of it.
         history: The `History` of the rounds before it.
         remaining: The losses after the bad one, in a form that `run` takes. It is None for
             `simulate`, and in a pickled copy of the error.

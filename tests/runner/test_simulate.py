@@ -40,6 +40,18 @@ def test_an_invalid_loss_raises_with_the_state_before_it():
     same_trees(caught.value.state, before)
 
 
+def test_going_on_after_an_error_does_not_repeat_a_motion():
+    learner, turn = mo.rotations.AdaHedge(2, motion=True), np.array([[0, -1], [1, 0]])
+
+    def blind(key, state):
+        return mo.rotations.Pairs([1, 0], [np.nan, 0], motion=turn)
+
+    with pytest.raises(mo.InvalidLossError) as caught:
+        mo.simulate(learner, blind, rounds=1)
+    state, _ = mo.simulate(learner, blind, rounds=1, state=caught.value.state, on_invalid="skip")
+    close(learner.rotation(state), turn)
+
+
 def test_under_jit_and_vmap():
     def run(key):
         regret = type(LEARNER).regret

@@ -70,8 +70,16 @@ def test_ctrl_c_keeps_the_rounds_of_a_slow_function(ctrl_c):
     assert 1 <= caught.value.state.rounds == len(caught.value.history.loss) <= 3
 
 
-def test_a_chunk_is_sized_by_its_time(monkeypatch):
-    """The clock is a fake one, on which a round takes 1/1024 s."""
+@pytest.mark.parametrize(
+    ("per_call", "expected"),
+    [(0, [1, 64, 256, 256, 123]), (64, [1, 2, 3, 5, 9, 17, 33, 65, 129, 257, 179])],
+)
+def test_a_chunk_is_sized_by_its_time(per_call, expected, monkeypatch):
+    """On this clock a round takes 1/1024 s, and each call `per_call` seconds more."""
+
+    def clock():
+        return sum(counts) / 1024 + per_call * len(counts)
+
     counts, collect = [], loop._collect
 
     def counted(job, call, done):
@@ -79,11 +87,9 @@ def test_a_chunk_is_sized_by_its_time(monkeypatch):
         return collect(job, call, done)
 
     monkeypatch.setattr(loop, "_collect", counted)
-    monkeypatch.setattr(
-        loop, "time", types.SimpleNamespace(perf_counter=lambda: sum(counts) / 1024)
-    )
+    monkeypatch.setattr(loop, "time", types.SimpleNamespace(perf_counter=clock))
     mo.simulate(LEARNER, coin, rounds=700)
-    assert counts == [1, 64, 256, 256, 123]
+    assert counts == expected
 
 
 def coin(key, state):
