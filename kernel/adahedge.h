@@ -1,11 +1,13 @@
-// Rounds of AdaHedge: the counterpart of `_update` and `_conflict` in `density/_adahedge.py`.
+// Rounds of AdaHedge: the counterpart of `_update` in `density/_adahedge.py`.
 #pragma once
+
+#include <optional>
 
 #include "gap.h"
 #include "rounds.h"
 #include "sum.h"
 
-// Delta, the summed gaps, as a compensated sum: `Gaps` in `_core/gaps.py`.
+// Delta, the summed gaps, as a compensated sum: `Gaps` in `_rules/gaps.py`.
 struct Gaps {
   Real total, excess, capacity;
 
@@ -17,9 +19,6 @@ struct Gaps {
     excess = (next - total) - corrected;
     total = next;
   }
-
-  static Real rounding_level(Real loss_size) { return 50 * kEpsilon * loss_size; }
-  static bool is_too_small(Real size) { return size > 0 && size < kTiny / Real(1e-5); }
 };
 
 // One stream of one call.
@@ -68,7 +67,7 @@ class AdaHedge {
     if (!make_hermitian(loss_, settings_.rounding * largest_modulus(loss_), scratch_))
       return kNotHermitian;
     const Real size = largest_modulus(loss_), largest_loss = max(largest_loss_, size);
-    if (Gaps::is_too_small(size) && Gaps::is_too_small(gaps_.total)) return kUnderflow;
+    if (is_too_small(size) && is_too_small(gaps_.total)) return kUnderflow;
 
     paid = pay(play_, loss_, term_);  // term = R = tr(WL) I - L
     next_regret_.set_to_sum(regret_, term_, 1);
@@ -76,10 +75,10 @@ class AdaHedge {
     if (!decompose_score(gaps)) return kOverflow;
     if (gaps.started()) {
       gaps.add(gap_(spectrum_, next_spectrum_, term_, gaps.temperature()));
-    } else if (next_spectrum_.top() > Gaps::rounding_level(size)) {
-      gaps.add(next_spectrum_.top());  // all rounds so far count as one
+    } else if (next_spectrum_.top() > rounding_level(size)) {
+      gaps.add(next_spectrum_.top());  // the play was constant, so the gap is the regret
     }
-    const Real floor = Gaps::rounding_level(largest_loss);
+    const Real floor = rounding_level(largest_loss);
     if (discounted_ && gaps.started() && gaps.total < floor) gaps.total = floor, gaps.excess = 0;
     if (!std::isfinite(gaps.total)) return kOverflow;
     if (log_prior_ && !decompose_score(gaps)) return kOverflow;  // the rate has changed

@@ -1,9 +1,18 @@
-// AdaHedge's mixability gap: the counterpart of `mixability_gap` in `_core/gaps.py`, which
+// AdaHedge's mixability gap: the counterpart of `mixability_gap` in `_rules/gaps.py`, which
 // explains the formulas.
 #pragma once
 
 #include "elementary.h"
 #include "spectrum.h"
+
+// A gap below this may be nothing but the rounding in a loss of this size.
+template <class T>
+T rounding_level(T loss_size) {
+  return 50 * kEpsilon * loss_size;
+}
+
+// Whether a number is not 0, but so near it that subnormal terms would matter beside it.
+inline bool is_too_small(double size) { return size > 0 && size < kTiny / Real(1e-5); }
 
 // The eigenvalues of a Gibbs state, and their logarithms. The padding is 0 in both.
 struct Shares {

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "crew.h"
 #include "exponential.h"
+#include "workers.h"
 
 constexpr int kMostRates = 64;  // as in `Grid`
 
@@ -43,15 +43,16 @@ class Exponentiator {
 // The density matrix proportional to sum_k weight_k exp(A_k).
 class Mixture {
  public:
-  Mixture(Shape shape, int terms, const Real* log_weights, const Polynomial& polynomial, Crew& crew)
+  Mixture(Shape shape, int terms, const Real* log_weights, const Polynomial& polynomial,
+          Workers& workers)
       : shape_(shape),
         terms_(terms),
         log_weights_(log_weights),
         polynomial_(polynomial),
-        crew_(crew),
+        workers_(workers),
         states_(matrices(terms, shape)),
         sum_(shape),
-        exponentiators_(crew.workers()) {}
+        exponentiators_(workers.size()) {}
 
   // `exponent(k, matrix)` writes A_k. `log_partitions` comes in as upper bounds on ln tr exp(A_k).
   // A term that they prove to be under the rounding of the sum is skipped, and keeps its bound.
@@ -98,7 +99,7 @@ class Mixture {
   template <class Exponent>
   void exponentiate(Exponent exponent, const int* terms, int count, Real* log_partitions) {
     const int size = Exponentiator::group_size(shape_);
-    crew_.for_each((count + size - 1) / size, [&](int index, int worker) {
+    workers_.for_each((count + size - 1) / size, [&](int index, int worker) {
       Matrix* group[kLanes] = {};
       const int first = index * size, members = std::min(size, count - first);
       for (int n = 0; n < members; ++n) {
@@ -115,7 +116,7 @@ class Mixture {
   int terms_;
   const Real* log_weights_;
   Polynomial polynomial_;
-  Crew& crew_;
+  Workers& workers_;
   std::vector<Matrix> states_;
   Matrix sum_;
   std::vector<std::unique_ptr<Exponentiator>> exponentiators_;  // one for each worker

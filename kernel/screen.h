@@ -10,7 +10,8 @@ enum Fault : int32_t {
   kNotHermitian = 2,
   kOutOfRange = 3,
   kOverflow = 6,
-  kUnderflow = 7
+  kUnderflow = 7,
+  kBadSetting = 11
 };
 
 // Replaces a by its Hermitian part. Returns whether no entry of a - a^H exceeds the tolerance.

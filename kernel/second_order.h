@@ -1,4 +1,4 @@
-// Rounds of Squint and iProd: the counterpart of `density/_squint.py` and `density/_iprod.py`.
+// Rounds of Squint and iProd: the counterpart of `density/_squint.py`.
 #pragma once
 
 #include "gibbs.h"
@@ -20,16 +20,16 @@ class SecondOrder {
   };
 
   SecondOrder(const Call& call, int64_t stream, bool iprod, const Polynomial& polynomial,
-              Crew& crew)
+              Workers& workers)
       : call_(call),
         stream_(stream),
-        crew_(crew),
+        workers_(workers),
         shape_(call.shape()),
         size_(call.length(kRates)),
         rates_(call.input(kRates, stream)),
         settings_(*call.input<Settings>(kSettings, stream)),
         screen_(shape_, settings_.range),
-        mix_(shape_, size_, call.input(kLogWeights, stream), polynomial, crew),
+        mix_(shape_, size_, call.input(kLogWeights, stream), polynomial, workers),
         play_(shape_),
         log_prior_(shape_),
         loss_(shape_),
@@ -41,7 +41,7 @@ class SecondOrder {
     std::copy_n(state(kLogPartitions), size_, log_partitions_);
     if (!iprod) return;
     series_.emplace(shape_, rates_, size_);
-    scratch_ = matrices(crew.workers(), shape_);
+    scratch_ = matrices(workers.size(), shape_);
     logarithms_.reserve(size_);
     for (size_t k = 0, at = 0; k < size_t(size_); ++k, at += shape_.reals()) {
       logarithms_.emplace_back(shape_, state(kLogarithms) + at, state(kLogarithms + 1) + at);
@@ -83,7 +83,7 @@ class SecondOrder {
 
   void add_logarithms(Real level) {
     series_->prepare(loss_, level, settings_.range.bottom);
-    crew_.for_each(size_, [&](int k, int worker) {
+    workers_.for_each(size_, [&](int k, int worker) {
       series_->evaluate(k, scratch_[worker]);
       logarithms_[k].add(scratch_[worker], settings_.discount);
     });
@@ -111,7 +111,7 @@ class SecondOrder {
 
   const Call& call_;
   int64_t stream_;
-  Crew& crew_;
+  Workers& workers_;
   Shape shape_;
   int size_;  // of the grid
   const Real* rates_;

@@ -60,19 +60,23 @@ inline Vector floor_log2(Vector x) {
   return __builtin_convertvector((Bits(abs(x)) >> kMantissaBits) - kBias, Vector);
 }
 
+// The functions below also serve vectors of doubles in a build for floats.
+template <class V>
+constexpr int kLanesOf = sizeof(V) / sizeof(std::declval<V>()[0]);
+
 // Lane i of the result is lane `Pick::from(i)` of a and b laid end to end.
-template <class Pick, int... Lane>
-Vector shuffle(Vector a, Vector b, std::integer_sequence<int, Lane...>) {
+template <class Pick, class V, int... Lane>
+V shuffle(V a, V b, std::integer_sequence<int, Lane...>) {
 #ifdef __clang__
   return __builtin_shufflevector(a, b, Pick::from(Lane)...);
 #else
-  return __builtin_shuffle(a, b, Bits{Pick::from(Lane)...});
+  return __builtin_shuffle(a, b, decltype(a < b){Pick::from(Lane)...});
 #endif
 }
 
-template <class Pick>
-Vector shuffle(Vector a, Vector b) {
-  return shuffle<Pick>(a, b, std::make_integer_sequence<int, kLanes>());
+template <class Pick, class V>
+V shuffle(V a, V b) {
+  return shuffle<Pick>(a, b, std::make_integer_sequence<int, kLanesOf<V>>());
 }
 
 template <int Step>
@@ -81,43 +85,45 @@ struct Partner {
 };
 
 // Combines all lanes, and leaves the result in each.
-template <int Step = kLanes / 2, class Combine>
-Vector across_lanes(Vector a, Combine combine) {
+template <class V, class Combine, int Step = kLanesOf<V> / 2>
+V across_lanes(V a, Combine combine) {
   a = combine(a, shuffle<Partner<Step>>(a, a));
-  if constexpr (Step > 1) a = across_lanes<Step / 2>(a, combine);
+  if constexpr (Step > 1) a = across_lanes<V, Combine, Step / 2>(a, combine);
   return a;
 }
 
-inline Real sum_of_lanes(Vector a) {
-  return across_lanes(a, [](Vector x, Vector y) { return x + y; })[0];
+template <class V>
+auto sum_of_lanes(V a) {
+  return across_lanes(a, [](V x, V y) { return x + y; })[0];
 }
 
-inline Real max_of_lanes(Vector a) {
-  return across_lanes(a, [](Vector x, Vector y) { return max(x, y); })[0];
+template <class V>
+auto max_of_lanes(V a) {
+  return across_lanes(a, [](V x, V y) { return x > y ? x : y; })[0];
 }
 
 // The two rows that result from swapping the off-diagonal Step x Step blocks of a 2 x 2 pattern.
-template <int Step>
+template <int Step, int Lanes>
 struct UpperRow {
-  static constexpr int from(int lane) { return lane & Step ? kLanes + lane - Step : lane; }
+  static constexpr int from(int lane) { return lane & Step ? Lanes + lane - Step : lane; }
 };
 
-template <int Step>
+template <int Step, int Lanes>
 struct LowerRow {
-  static constexpr int from(int lane) { return lane & Step ? kLanes + lane : lane + Step; }
+  static constexpr int from(int lane) { return lane & Step ? Lanes + lane : lane + Step; }
 };
 
 // Transposes a square of vectors by swapping ever smaller blocks.
-template <int Step = kLanes / 2>
-[[gnu::always_inline]] inline void transpose(Vector (&rows)[kLanes]) {
+template <class V, int Lanes, int Step = Lanes / 2>
+[[gnu::always_inline]] inline void transpose(V (&rows)[Lanes]) {
 #pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) {
+  for (int i = 0; i < Lanes; ++i) {
     if (i & Step) continue;
-    const Vector upper = rows[i], lower = rows[i | Step];
-    rows[i] = shuffle<UpperRow<Step>>(upper, lower);
-    rows[i | Step] = shuffle<LowerRow<Step>>(upper, lower);
+    const V upper = rows[i], lower = rows[i | Step];
+    rows[i] = shuffle<UpperRow<Step, Lanes>>(upper, lower);
+    rows[i | Step] = shuffle<LowerRow<Step, Lanes>>(upper, lower);
   }
-  if constexpr (Step > 1) transpose<Step / 2>(rows);
+  if constexpr (Step > 1) transpose<V, Lanes, Step / 2>(rows);
 }
 
 // The same for single numbers, so that one template can serve a number and a vector of them.

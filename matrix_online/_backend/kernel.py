@@ -9,7 +9,6 @@ import contextlib
 import ctypes
 import functools
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -31,23 +30,23 @@ _wanted = os.environ.get("_MATRIX_ONLINE_KERNEL")
 
 
 def available() -> bool:
-    return _obstacle() is None
+    return instruction_set() != "none"
 
 
 def require() -> None:
-    if obstacle := _obstacle():
-        raise ValueError(f'method="native" cannot be used: {obstacle}. "auto" works without it.')
+    """Raises if no kernel is installed. It does not start JAX's backend."""
+    _raise_for(_obstacle())
 
 
 def describe() -> str:
     """The kernel in use, or why there is none."""
-    obstacle = _obstacle()
+    obstacle = _obstacle() or _refusal()
     return f"none, JAX only: {obstacle}" if obstacle else f"native, {instruction_set()}"
 
 
 def instruction_set() -> str:
     """The build in use: "avx512", "avx2", "baseline" or "none"."""
-    return "none" if _obstacle() else _wanted or instruction_sets()[0]
+    return "none" if _obstacle() or _refusal() else _wanted or instruction_sets()[0]
 
 
 @functools.cache
@@ -76,6 +75,7 @@ def use(name: str) -> Iterator[None]:
 
 def target(job: str, real: np.dtype) -> str:
     """The name under which XLA knows the handler of a job."""
+    _raise_for(_obstacle() or _refusal())
     return _register(job, instruction_set(), _PRECISIONS[real.name])
 
 
@@ -107,25 +107,36 @@ def _installation_fault() -> str | None:
             f"clang++), and then the package again, with `{_REINSTALL}`"
         )
     try:
-        built = divmod(_library("baseline", "float").matrix_online_ffi_version(), 1000)
+        _library("baseline", "float")
     except OSError as error:
         return f"the C++ kernel does not load ({error}). Build it here, with `{_REINSTALL}`"
-    # Registering a handler that is newer than jaxlib would break JAX's whole CPU backend.
-    running = _jaxlib_ffi_version()
-    if running is None or built[0] != running[0] or built > running:
+    return None
+
+
+@functools.cache
+def _refusal() -> str | None:
+    """Why XLA does not take the kernel, which may be too old or too new for its interface.
+
+    Only XLA knows which versions it takes, so it is offered a handler. The backend is started
+    first: a handler that is refused while it starts would take the whole backend down.
+    """
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError:
+        return "JAX runs without its CPU backend"
+    try:
+        _register("decompose", "baseline", "float")
+    except jax.errors.JaxRuntimeError as error:
         return (
-            f"the C++ kernel was built for version {built} of XLA's interface, and jaxlib has "
-            f"{running or 'an unknown one'}. Build it against this jaxlib, with "
-            f"`{_REINSTALL} --no-build-isolation`"
+            f"this jaxlib does not take the C++ kernel ({error}). Build it against this jaxlib, "
+            f"with `{_REINSTALL} --no-build-isolation`"
         )
     return None
 
 
-def _jaxlib_ffi_version() -> tuple[int, ...] | None:
-    header = Path(jax.ffi.include_dir(), "xla", "ffi", "api", "c_api.h")
-    text = header.read_text(encoding="utf-8") if header.exists() else ""
-    numbers = re.findall(r"#define XLA_FFI_API_(?:MAJOR|MINOR) (\d+)", text)
-    return tuple(map(int, numbers)) if len(numbers) == 2 else None
+def _raise_for(obstacle: str | None) -> None:
+    if obstacle:
+        raise ValueError(f'method="native" cannot be used: {obstacle}. "auto" works without it.')
 
 
 def _find(instructions: str, precision: str) -> Path | None:
@@ -145,7 +156,6 @@ def _library(instructions: str, precision: str) -> ctypes.CDLL:
 def chosen(method: str, job: tuning.NativeJob, dim: int, dtype: np.dtype) -> bool:
     """Whether a CPU gives the job to the kernel. For "auto", the tuning table decides."""
     if method == "native":
-        require()
         return True
     return method == "auto" and dim <= tuning.largest_native_dim(job, dtype.name, instruction_set())
 
@@ -153,7 +163,7 @@ def chosen(method: str, job: tuning.NativeJob, dim: int, dtype: np.dtype) -> boo
 def call(
     handler: str, inputs: Sequence[Any], outputs: Sequence[Any], updates: int = 0, **options: Any
 ) -> list[Array]:
-    """Runs a handler of `kernel/handlers.cc`; use it inside `platforms.on_cpu`.
+    """Runs a handler of `kernel/jobs.h`; use it inside `platforms.on_cpu`.
 
     `outputs` give the shapes and dtypes of the results, of which the first must be one matrix. The
     first `updates` outputs are new values of the last inputs, and may take their memory.

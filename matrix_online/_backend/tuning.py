@@ -92,9 +92,13 @@ def largest_native_dim(job: NativeJob, dtype: str, instruction_set: str) -> int:
 LANES_FROM_ROUNDS = 32
 
 
-def lanes_chunk(bytes_per_round: int) -> int:
-    """How many rounds to give the lanes in one call, which ends with an ordinary decomposition."""
-    return min(max(1 << (2**23 // bytes_per_round).bit_length() >> 1, 128), 16384)
+def lanes_chunk(bytes_per_round: int, rounds: int) -> int:
+    """How many rounds to give the lanes in one call. A short run gets less padding.
+
+    The lanes solve one more sum than there are rounds, so this is a little under a power of two.
+    """
+    most = 1024 if rounds < 1024 else 16384
+    return min(max(1 << (2**23 // bytes_per_round).bit_length() >> 1, 256), most) - 16
 
 
 def default_platform() -> str:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from matrix_online._backend.dtypes import epsilon, real_dtype
+from matrix_online._backend.dtypes import epsilon
 from matrix_online._linalg import arrays
 from matrix_online._linalg.arrays import scale, shift, trace
 
@@ -91,7 +91,7 @@ def _halvings(ratio: Array) -> tuple[Array, Array]:
 def polynomial_for_kernel(dtype: np.dtype) -> np.ndarray:
     """The numbers of `Polynomial` in `kernel/exponential.h`."""
     reach, coefficients = _polynomial(epsilon(dtype))
-    return np.array([reach, *coefficients], real_dtype(dtype))
+    return np.array([reach, *coefficients], np.float64)
 
 
 @functools.cache

@@ -116,7 +116,7 @@ def _chunk(learner: Learner, work: Workload, path: Path, on_cpu: bool) -> int:
     if work.traced and not work.given:  # nothing is held for more than one round
         return work.rounds
     if path == "lanes":
-        return tuning.lanes_chunk(size)
+        return tuning.lanes_chunk(size, work.rounds)
     if path == "kernel":
         most = min(most, max(_KERNEL_BUDGET // size, _FEWEST_KERNEL_ROUNDS))
     if path == "blocks" and (block := learner._fast_paths().block):

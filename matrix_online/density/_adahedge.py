@@ -11,7 +11,7 @@ from matrix_online._backend.dtypes import real_dtype
 from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
 from matrix_online._core import fields
 from matrix_online._core.fields import Scalar
-from matrix_online._core.state import Block, FastPaths, State, Update
+from matrix_online._core.state import Block, FastPaths, Kernel, State, Update
 from matrix_online._linalg.arrays import scale, size_of
 from matrix_online._linalg.spectral import Spectrum, decompose
 from matrix_online._linalg.sums import Sum
@@ -22,6 +22,7 @@ from matrix_online.density._base import (
     prior_or_uniform,
 )
 from matrix_online.density._blocks import PRIOR_HAS_NO_BLOCK, EigenRound, Solution, solve_block
+from matrix_online.density._lanes import adahedge_lanes
 from matrix_online.density._losses import expected_loss, regret_of
 from matrix_online.density._native import adahedge_offer
 from matrix_online.density._self_tuning import (
@@ -137,7 +138,11 @@ class AdaHedge(LearnerWithPrior):
         kernel = adahedge_offer(self)
         if self.prior is not None:
             return FastPaths(kernel=kernel, why_no_block=PRIOR_HAS_NO_BLOCK)
-        return FastPaths(Block(self._update_block, "one pass"), kernel)
+        return FastPaths(
+            Block(self._update_block, "one pass"),
+            kernel,
+            Kernel(adahedge_lanes, "lanes", self.method),
+        )
 
     def _update_block(self, state: State, losses: Array, valid: Array) -> tuple[Update, Array]:
         W, own, solution = self._solve(state.play, state.private, losses, valid)

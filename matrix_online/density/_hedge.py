@@ -19,6 +19,7 @@ from matrix_online._core.fields import Interval, Scalar
 from matrix_online._core.state import (
     Block,
     FastPaths,
+    Kernel,
     State,
     Update,
     saturating_add,
@@ -37,6 +38,7 @@ from matrix_online.density._base import (
     prior_or_uniform,
 )
 from matrix_online.density._blocks import provisional_regrets
+from matrix_online.density._lanes import hedge_lanes
 from matrix_online.density._losses import HermitianLosses, expected_loss, regret_of
 
 
@@ -154,7 +156,10 @@ class Hedge(LearnerWithPrior):
         )
 
     def _fast_paths(self) -> FastPaths:
-        return FastPaths(Block(self._update_block, "one pass"))
+        return FastPaths(
+            Block(self._update_block, "one pass"),
+            lanes=Kernel(hedge_lanes, "hedge_lanes", self.method),
+        )
 
     def _update_block(self, state: State, matrices: Array, valid: Array) -> tuple[Update, Array]:
         """The plays do not depend on multiples of I in S, so they are one batch of Gibbs states."""
@@ -168,20 +173,27 @@ class Hedge(LearnerWithPrior):
         plays = before_each_round(state.play, after)
 
         # The valid rounds use the next counts[-1] rates, wherever in the block they fall.
-        ahead = jnp.arange(len(valid), dtype=jnp.int32)
-        rates, used = rate_after(saturating_add(state.rounds, ahead)), ahead < counts[-1]
-        temperatures = _bound_increment(rates, 0 * rates, old.depth)[1]
-        costs = _bound_increment(
-            rates, before_each_round(old.temperature, temperatures), old.depth
-        )[0]
-        new = old._replace(
-            regret=old.regret.plus(scale(valid, jax.vmap(regret_of)(plays, matrices)).sum(0)),
-            slack=old.slack.plus(jnp.where(used, costs, 0).sum()),
-            temperature=temperatures[counts[-1] - 1],
-            certified=old.certified & (rates > 0).all(where=used),
+        new = self._with_rates_used(old, self._next_rates(state, len(valid)), counts[-1])._replace(
+            regret=old.regret.plus(scale(valid, jax.vmap(regret_of)(plays, matrices)).sum(0))
         )
         paid = jax.vmap(expected_loss)(plays, matrices)
         return Update(after[-1], new, paid), jnp.array(True)
+
+    def _next_rates(self, state: State, count: int) -> Array:
+        rounds = saturating_add(state.rounds, jnp.arange(count, dtype=jnp.int32))
+        return jax.vmap(lambda rounds: self._rate(rounds, state.play.dtype))(rounds)
+
+    def _with_rates_used(self, old: HedgeState, rates: Array, count: Array) -> HedgeState:
+        """The parts of the bound, after rounds at the first `count` of these rates."""
+        used = jnp.arange(len(rates), dtype=jnp.int32) < count
+        temperatures = _bound_increment(rates, 0 * rates, old.depth)[1]
+        before = before_each_round(old.temperature, temperatures)
+        costs = _bound_increment(rates, before, old.depth)[0]
+        return old._replace(
+            slack=old.slack.plus(jnp.where(used, costs, 0).sum()),
+            temperature=temperatures[count - 1],
+            certified=old.certified & (rates > 0).all(where=used),
+        )
 
 
 def _scheduled(schedule: Callable[[Array], Any], rounds: Array, real: np.dtype) -> Array:

@@ -17,7 +17,7 @@ from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
 from matrix_online._core import fields
 from matrix_online._core.learner import compiled_step, read_loss, read_state_for_step
 from matrix_online._core.losses import Offset, Screened
-from matrix_online._core.state import Block, FastPaths, State, Update
+from matrix_online._core.state import Block, FastPaths, Kernel, State, Update
 from matrix_online._linalg.arrays import centre, shift, size_of
 from matrix_online._linalg.spectral import Spectrum
 from matrix_online._linalg.sums import Sum, discounted_totals
@@ -33,6 +33,7 @@ from matrix_online.density._blocks import (
     in_scale,
     provisional_regrets,
 )
+from matrix_online.density._lanes import optimistic_lanes
 from matrix_online.density._losses import HermitianLosses, expected_loss, regret_of, screen_loss
 from matrix_online.density._self_tuning import (
     gaps_of,
@@ -173,7 +174,10 @@ class Optimistic(LearnerWithPrior):
     def _fast_paths(self) -> FastPaths:
         if self.prior is not None:
             return FastPaths(why_no_block=PRIOR_HAS_NO_BLOCK)
-        return FastPaths(Block(self._update_block, "one pass", matrices=2))
+        return FastPaths(
+            Block(self._update_block, "one pass", matrices=2),
+            lanes=Kernel(optimistic_lanes, "lanes", self.method),
+        )
 
     def _update_block(self, state: State, losses: Hinted, valid: Array) -> tuple[Update, Array]:
         """`solve_block`, with a second stack: the provisional sums less their hints."""

@@ -12,7 +12,7 @@ from jax import Array
 from matrix_online._backend.tuning import DECOMPOSITIONS, Decomposition
 from matrix_online._core import fields
 from matrix_online._core.learner import read_interval, read_state
-from matrix_online._core.state import Block, FastPaths, State, Update
+from matrix_online._core.state import Block, FastPaths, Kernel, State, Update
 from matrix_online._linalg.arrays import centre, inner, shift, size_of, unit_trace, weighted_sum
 from matrix_online._linalg.spectral import decompose
 from matrix_online._linalg.sums import Sum, before_each_round
@@ -26,6 +26,7 @@ from matrix_online.density._base import (
     rounding_in,
 )
 from matrix_online.density._blocks import PRIOR_HAS_NO_BLOCK, provisional_regrets
+from matrix_online.density._lanes import tracking_lanes
 from matrix_online.density._losses import expected_loss, regret_of
 from matrix_online.density._self_tuning import gaps_of
 
@@ -123,7 +124,10 @@ class Tracking(LearnerWithPrior):
     def _fast_paths(self) -> FastPaths:
         if self.prior is not None:
             return FastPaths(why_no_block=PRIOR_HAS_NO_BLOCK)
-        return FastPaths(Block(self._update_block, "one pass", matrices=self.size))
+        return FastPaths(
+            Block(self._update_block, "one pass", matrices=self.size),
+            lanes=Kernel(tracking_lanes, "lanes", self.method),
+        )
 
     def _update_block(self, state: State, losses: Array, valid: Array) -> tuple[Update, Array]:
         """Solves the block for each copy, and then scans the ledger."""

@@ -22,6 +22,7 @@ from matrix_online._rules.gaps import is_too_small, rounding_level
 from matrix_online.rotations import _spin as spin
 from matrix_online.rotations._base import RotationLearner, RotationState, Round
 from matrix_online.rotations._blocks import blocks, decomposed_sums
+from matrix_online.rotations._lanes import adahedge_lanes, with_lanes
 from matrix_online.rotations._pairs import Pairs
 
 
@@ -92,7 +93,7 @@ class AdaHedge(RotationLearner):
         def decompose(old: RotationState, terms: Array, valid: Array) -> Svd:
             return decomposed_sums(old.correlation.total, terms, valid, self.discount)
 
-        return blocks(self.dim, self._learn, decompose)
+        return with_lanes(blocks(self.dim, self._learn, decompose), self.dim, adahedge_lanes)
 
 
 def first_state(dim: int, dtype: np.dtype, discounted: bool) -> AdaHedgeState | DiscountedState:
@@ -112,13 +113,15 @@ def learn(
     parts = svd(S.total, True) if parts is None else parts
     D = _with_gap_added(own, parts, seen, regret=parts.values.sum() - gains.total)
     if discount is None:
-        return _play(S.total, parts, D.total), RotationState(S, gains, AdaHedgeState(D, parts))
+        return spin.adahedge_play(S.total, parts, D.total), RotationState(
+            S, gains, AdaHedgeState(D, parts)
+        )
 
     # On constant data D would decay and S would not, until the rate overflowed.
     largest_weight = jnp.maximum(own.largest_weight, seen.weight)
     floor = rounding_level(largest_weight)
     D = optax.tree.where((D.total > 0) & (D.total < floor), _sum_of(floor), D)
-    W = _play(S.total, parts, D.total)
+    W = spin.adahedge_play(S.total, parts, D.total)
 
     # Shrinking S and D alike leaves the play as it is. In a long run of weights 0, S stops
     # shrinking once it is too small to matter: if it underflowed, `rotation` would be lost.
@@ -140,12 +143,6 @@ def fault_of(D: Array, seen: Round, W: Array, own: AdaHedgeState | DiscountedSta
     that follow are far smaller."""
     underflow = first_fault(((D > 0) | ~is_too_small(seen.weight), Fault.UNDERFLOW))
     return first_of(underflow, unless_finite(W, own.gaps.total + own.parts.values[..., 0]))
-
-
-def _play(S: Array, parts: Svd, D: Array) -> Array:
-    """The Gibbs state, or 0 while D = 0."""
-    W = spin.gibbs_point(S, parts, jnp.where(D > 0, D, 1) / spin.log_size(len(S)))
-    return jnp.where(D > 0, W, 0)
 
 
 def _with_gap_added(own: Any, parts: Svd, seen: Round, regret: Array) -> Sum:

@@ -52,3 +52,9 @@ def gibbs_point(b: Array, parts: Svd, temperature: Array | float = 1.0) -> Array
     """The point of the hull that the Gibbs state of B / temperature maps to: U diag(tanh u) V^T."""
     scaled = parts._replace(values=parts.values / temperature)
     return singular_function(lambda s: jnp.tanh(half_log_odds(s)), b / temperature, scaled)
+
+
+def adahedge_play(S: Array, parts: Svd, D: Array) -> Array:
+    """The Gibbs state of S at the rate ln d / D, or 0 while D = 0."""
+    W = gibbs_point(S, parts, jnp.where(D > 0, D, 1) / log_size(len(S)))
+    return jnp.where(D > 0, W, 0)

@@ -26,6 +26,7 @@ from matrix_online.rotations._base import (
     rounding_in,
 )
 from matrix_online.rotations._blocks import blocks, decomposed_sums
+from matrix_online.rotations._lanes import tracking_lanes, with_lanes
 from matrix_online.rotations._pairs import Pairs
 
 
@@ -113,7 +114,8 @@ class Tracking(RotationLearner):
             totals, betas = sums.own.copies.correlation.total, discounts(self.size, terms.dtype)
             return jax.vmap(decomposed_sums, (0, None, None, 0), 1)(totals, terms, valid, betas)
 
-        return blocks(self.dim, self._learn, decompose, self.size)
+        paths = blocks(self.dim, self._learn, decompose, self.size)
+        return with_lanes(paths, self.dim, tracking_lanes)
 
     def moving_bound(self, state: State, path_length: Any) -> Array:
         """The proved bound on the regret against rotations R_1, .., R_T that switch so often.

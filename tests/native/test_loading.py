@@ -1,7 +1,9 @@
 """Finding the kernel, and doing without it."""
 
+import ctypes
 import os
 import shutil
+import types
 
 import pytest
 
@@ -23,8 +25,10 @@ def test_with_a_compiler_the_install_has_a_kernel():
 
 @pytest.fixture
 def reloaded():
+    caches = kernel._installation_fault, kernel._refusal, kernel.instruction_sets, kernel._library
+
     def forget():
-        for cached in (kernel._installation_fault, kernel.instruction_sets, kernel._library):
+        for cached in caches:
             cached.cache_clear()
 
     with kernel.use("baseline"):
@@ -53,9 +57,30 @@ def test_a_damaged_library_is_reported(monkeypatch, tmp_path, reloaded):
     refuses_native("does not load")
 
 
-@pytest.mark.parametrize("version", [(0, 1), (1, 9), None])
-def test_a_kernel_that_jaxlib_cannot_take_is_not_registered(
-    version, needs_kernel, monkeypatch, reloaded
-):
-    monkeypatch.setattr(kernel, "_jaxlib_ffi_version", lambda: version)
-    refuses_native("of XLA's interface")
+def built_for(version, handler):
+    """The handler, but telling XLA that it was built for another version of its interface."""
+
+    def word(address, index):
+        return ctypes.c_size_t.from_address(address + 8 * index).value
+
+    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
+    def disguised(frame):
+        error = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(handler)(frame)
+        metadata = word(word(frame, 1), 3)  # see XLA_FFI_Metadata_Extension in XLA's c_api.h
+        (ctypes.c_int * 2).from_address(metadata + 24)[:] = version
+        return error
+
+    return disguised
+
+
+@pytest.mark.parametrize("version", [(0, 0), (0, 999), (99, 1)], ids=["old", "new", "far newer"])
+def test_a_kernel_that_xla_refuses_is_not_used(version, needs_kernel, monkeypatch, reloaded):
+    address = ctypes.cast(kernel._library("baseline", "float").matrix_online_gibbs, ctypes.c_void_p)
+    library = types.SimpleNamespace(
+        matrix_online_decompose=built_for(version, address.value),
+        matrix_online_widest_vector_bytes=lambda: 16,
+    )
+    monkeypatch.setattr(kernel, "_library", lambda *_: library)
+    monkeypatch.setattr(kernel, "_register", kernel._register.__wrapped__)
+    refuses_native("this jaxlib does not take")
+    close(mo.gibbs([[1, 0], [0, 0]]), [[0.731059, 0], [0, 0.268941]])

@@ -33,7 +33,7 @@ def test_no_memory_error_and_no_undefined_behaviour(tmp_path, request):
         "_MATRIX_ONLINE_KERNEL_FOLDER": str(tmp_path),
         "_MATRIX_ONLINE_KERNEL": "baseline",
     }
-    tests = ["test_matrices.py", "test_rounds.py"]
+    tests = ["test_matrices.py", "test_rounds.py", "test_lanes.py"]
     tests.append("test_transforms.py::test_nested_vmaps_share_inputs_and_are_one_call")
     tests.append("test_transforms.py::test_threads_change_no_bit_and_cannot_deadlock")
     command = [sys.executable, "-m", "pytest", "-q", "-s", *(f"tests/native/{t}" for t in tests)]

@@ -50,6 +50,28 @@ def test_every_way_to_run_takes_it():
     assert handlers(lambda: mo.run(learner, losses, solver="parallel")) == {"gibbs"}
 
 
+@pytest.mark.parametrize(
+    "learner",
+    [mo.AdaHedge(3), mo.Tracking(3), mo.Optimistic(3), mo.Hedge(3), mo.rotations.Tracking(3)],
+    ids=repr,
+)
+def test_a_run_takes_the_lanes_under_jit_and_vmap(learner):
+    is_rotation = isinstance(learner, mo.rotations.Tracking)
+    streams = np.zeros((2, 100, 2 if is_rotation else 3, 3), np.float32)
+    assert "lanes" in handlers(jax.vmap(lambda losses: mo.run(learner, losses)), streams)
+
+
+def test_the_scan_a_derivative_and_an_export_do_without_the_lanes():
+    losses = np.zeros((100, 3, 3), np.float32)
+
+    def total(losses, solver="auto"):
+        return mo.run(mo.AdaHedge(3), losses, solver=solver)[1].loss.sum()
+
+    assert handlers(lambda losses: total(losses, "scan"), losses) == {"adahedge"}
+    assert "lanes" not in handlers(jax.grad(total), losses)
+    assert "@matrix_online" not in jax.export.export(jax.jit(total))(losses).mlir_module()
+
+
 def test_nested_vmaps_share_inputs_and_are_one_call():
     streams = data.losses(3 * 20, 5).reshape(3, 20, 5, 5).astype(np.float32)
     discounts = np.float32([0.8, 1])
@@ -64,10 +86,19 @@ def test_nested_vmaps_share_inputs_and_are_one_call():
         same_trees(jax.tree.map(lambda x: x[i, j], together), alone(discounts[i], streams[j]))  # noqa: B023
 
 
-def test_threads_change_no_bit_and_cannot_deadlock():
-    """One stream shares its rates among threads; in a `vmap`, each stream has one thread."""
-    streams = data.losses(2 * 30, 40).reshape(2, 30, 40, 40).astype(np.float32)
-    one = jax.jit(lambda losses: mo.run(mo.IProd(40), losses)[0])
+@pytest.mark.parametrize(
+    ("learner", "rounds"), [(mo.IProd(40), 30), (mo.AdaHedge(20), 1000), (mo.Tracking(5), 1000)]
+)
+def test_threads_change_no_bit_and_cannot_deadlock(learner, rounds):
+    """One stream shares its work among threads; in a `vmap`, each stream has one thread."""
+    dim = learner.dim
+    streams = data.losses(2 * rounds, dim).reshape(2, rounds, dim, dim).astype(np.float32)
+
+    @jax.jit
+    def one(losses):
+        state, history = mo.run(learner, losses)
+        return state.private.regret, history.loss
+
     both = jax.jit(jax.vmap(one))
     expected = jax.tree.map(lambda *parts: np.stack(parts), *map(one, streams))
     calls = 4 * [

@@ -10,27 +10,27 @@
 
 // The caller takes tasks too, and waits only for tasks that a helper has already begun. So a busy
 // pool costs speed, but cannot deadlock. No result may depend on which worker ran a task.
-class Crew {
+class Workers {
  public:
-  static constexpr int kMostWorkers = 64;
+  static constexpr int kMost = 64;
   using Schedule = std::function<void(std::function<void()>)>;
 
-  Crew() = default;  // the caller alone
-  Crew(int workers, Schedule schedule)
-      : workers_(std::clamp(workers, 1, kMostWorkers)), schedule_(std::move(schedule)) {}
-  Crew(const Crew&) = delete;
+  Workers() = default;  // the caller alone
+  Workers(int size, Schedule schedule)
+      : size_(std::clamp(size, 1, kMost)), schedule_(std::move(schedule)) {}
+  Workers(const Workers&) = delete;
 
-  ~Crew() {
-    if (board_) board_->closed = true;
+  ~Workers() {
+    if (queue_) queue_->closed = true;
   }
 
-  int workers() const { return workers_; }
+  int size() const { return size_; }
 
   // Runs task(index, worker) for each index below `count`. Two tasks that run at the same time
-  // have different values of `worker`, below `workers()`.
+  // have different values of `worker`, below `size()`.
   template <class Task>
   void for_each(int count, Task task) {
-    if (workers_ == 1 || count == 1) {
+    if (size_ == 1 || count == 1) {
       for (int index = 0; index < count; ++index) task(index, 0);
     } else {
       share(count, std::ref(task));
@@ -48,11 +48,11 @@ class Crew {
   }
 
   // A helper may start after the call has returned, so the helpers own this jointly.
-  struct Board {
+  struct TaskQueue {
     std::function<void(int, int)> task;
     int count = 0;
     std::atomic<int> unclaimed{0}, unfinished{0};
-    std::atomic<bool> closed{false}, failed{false}, hired[kMostWorkers] = {};
+    std::atomic<bool> closed{false}, failed{false}, active[kMost] = {};
     std::exception_ptr failure;
 
     bool run_one(int worker) {
@@ -79,25 +79,25 @@ class Crew {
         }
         last = Clock::now();
       }
-      hired[worker] = false;
+      active[worker] = false;
     }
   };
 
   void share(int count, std::function<void(int, int)> task) {
-    if (!board_) board_ = std::make_shared<Board>();
-    for (int worker = 1; worker < std::min(workers_, count); ++worker) {
-      if (board_->hired[worker].exchange(true)) continue;
-      schedule_([board = board_, worker] { board->help(worker); });
+    if (!queue_) queue_ = std::make_shared<TaskQueue>();
+    for (int worker = 1; worker < std::min(size_, count); ++worker) {
+      if (queue_->active[worker].exchange(true)) continue;
+      schedule_([queue = queue_, worker] { queue->help(worker); });
     }
-    board_->task = std::move(task);
-    board_->count = board_->unfinished = count;
-    board_->unclaimed = count;
-    while (board_->run_one(0)) continue;
-    while (board_->unfinished > 0) wait_briefly([&] { return board_->unfinished == 0; });
-    if (board_->failed) std::rethrow_exception(board_->failure);
+    queue_->task = std::move(task);
+    queue_->count = queue_->unfinished = count;
+    queue_->unclaimed = count;
+    while (queue_->run_one(0)) continue;
+    while (queue_->unfinished > 0) wait_briefly([&] { return queue_->unfinished == 0; });
+    if (queue_->failed) std::rethrow_exception(queue_->failure);
   }
 
-  int workers_ = 1;
+  int size_ = 1;
   Schedule schedule_;
-  std::shared_ptr<Board> board_;
+  std::shared_ptr<TaskQueue> queue_;
 };
