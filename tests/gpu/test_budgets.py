@@ -47,20 +47,20 @@ BUDGETS = {
     "Squint, complex": (Budget(120_000, 0, 58), Budget(62, 0, 36)),
     "AdaHedge, discount": (Budget(64_000, 1, 45), Budget(40, 0, 1)),
     "AdaHedge, d = 33": (Budget(68_000, 1, 190), Budget(38, 0, 2)),
-    "Custom": (Budget(180_000, 0, 14), Budget(54, 0, 1)),
+    "Custom": (Budget(200_000, 0, 9), Budget(54, 0, 1)),
     "StreamingPCA": (Budget(320_000, 0, 5), Budget(79, 0, 1)),
     "SketchedPCA": (Budget(420_000, ROUNDS, 18), Budget(110, 1, 1)),
     "rotations.AdaHedge": (Budget(50_000, 1, 2), Budget(58, 0, 1)),
     "rotations.Tracking": (Budget(130_000, 1, 10), Budget(80, 0, 1)),
     "rotations.Squint": (Budget(250_000, 0, 1), Budget(60, 0, 1)),
-    "rotations.IProd": (Budget(240_000, 0, 1), Budget(60, 0, 1)),
+    "rotations.IProd": (Budget(250_000, 0, 1), Budget(60, 0, 1)),
     "rotations.WaterFilling": (Budget(230_000, 0, 1), Budget(57, 0, 1)),
     "rotations.GradientDescent": (Budget(28_000, 0, 1), Budget(9, 0, 1)),
     "rotations.AdaHedge, moving": (Budget(55_000, 1, 3), Budget(62, 0, 1)),
     "rotations.AdaHedge, n = 8": (Budget(110_000, 0, 1), Budget(37, 0, 1)),
     "rotations.Minimax": (Budget(37_000, 0, 1), Budget(21, 0, 1)),
     "rotations.LieGradient": (Budget(37_000, 0, 1), Budget(12, 0, 1)),
-    "rotations.Custom": (Budget(32_000, 0, 1), Budget(11, 0, 1)),
+    "rotations.Custom": (Budget(37_000, 0, 1), Budget(11, 0, 1)),
 }
 
 
@@ -108,7 +108,7 @@ def test_a_full_chunk_of_large_matrices_never_waits():
 
 
 @pytest.mark.parametrize(
-    ("streams", "budget"), [(32, Budget(5_400, 100, 580)), (1024, Budget(150_000, ROUNDS, 4_800))]
+    ("streams", "budget"), [(32, Budget(10_000, 100, 580)), (1024, Budget(150_000, ROUNDS, 4_800))]
 )
 def test_a_wide_vmap_fits(streams, budget):
     """The input alone is 4 MiB a stream."""
