@@ -32,7 +32,8 @@ class Budget(NamedTuple):
 
 # First, a full chunk of a long `mo.run`, in which a loop of unknown length counts once. Second, the
 # launches and waits of one round of `lax.scan(learner.step, ...)`, and the memory of 100.
-# Only the sketch waits in every round: it must learn whether its buffer is full.
+# Only the sketch waits in every round: to learn whether its buffer is full, and if so, whether the
+# fold needs another pass for its small components.
 BUDGETS = {
     "Squint": (Budget(570, 3, 330), Budget(49, 0, 1)),
     "IProd": (Budget(640, 3, 330), Budget(65, 0, 1)),
@@ -49,7 +50,7 @@ BUDGETS = {
     "AdaHedge, d = 33": (Budget(68_000, 1, 190), Budget(38, 0, 2)),
     "Custom": (Budget(200_000, 0, 9), Budget(54, 0, 1)),
     "StreamingPCA": (Budget(320_000, 0, 5), Budget(79, 0, 1)),
-    "SketchedPCA": (Budget(420_000, ROUNDS, 18), Budget(110, 1, 1)),
+    "SketchedPCA": (Budget(520_000, 2 * ROUNDS, 18), Budget(140, 2, 1)),
     "rotations.AdaHedge": (Budget(50_000, 1, 2), Budget(58, 0, 1)),
     "rotations.Tracking": (Budget(130_000, 1, 10), Budget(80, 0, 1)),
     "rotations.Squint": (Budget(250_000, 0, 1), Budget(60, 0, 1)),
