@@ -1,29 +1,29 @@
 """Minimising a convex function over density matrices, with a certified gap."""
 
-import functools
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr
 from jax.typing import DTypeLike
 
 from matrix_online._backend.dtypes import real_dtype
 from matrix_online._backend.transforms import is_traced, varying_like
-from matrix_online._core.state import State
 from matrix_online._inputs import arguments
-from matrix_online._inputs.gradients import uses_complex, value_and_gradient
-from matrix_online._linalg.arrays import centre, scale, unit_trace
-from matrix_online._minimize.bracket import Bracket, Tangent
-from matrix_online.density._optimistic import Optimistic
+from matrix_online._inputs.functions import UserFunction, check_callable
+from matrix_online._inputs.gradients import needs_complex, trace_gradient
+from matrix_online._minimize import survey
+from matrix_online._minimize.bracket import Bracket
+from matrix_online._minimize.search import Search, advance, after_survey, hand_over, start
 
-# A step is halved while f is not finite at its end. At this share of a full step we give up.
-_LEAST_STRIDE = 2.0**-20
+MOST_DIM = 4096
+_DTYPES = ("float32", "float64", "complex64", "complex128")
+# Python sees Ctrl-C only between compiled calls, so each is sized to take about this long.
+_CHUNK_SECONDS = 0.25
 
 
 class Minimum(NamedTuple):
@@ -36,17 +36,6 @@ class Minimum(NamedTuple):
     converged: Array
 
 
-class Search(NamedTuple):
-    """What one step hands to the next."""
-
-    state: State  # the learner's; its play is W
-    bracket: Bracket  # its last point is X
-    total_weight: Array  # of the plays that X is the mean of
-    stride: Array  # the share of a full step to try next
-    unit: Array  # the learner sees gradients in this unit, so that its sums cannot overflow
-    steps: Array
-
-
 def minimize(
     f: Callable[[Array], Any],
     dim: int,
@@ -57,24 +46,26 @@ def minimize(
 ) -> Minimum:
     """The density matrix at which a convex f is least, and a certificate of how close it is.
 
-    Step t takes the gradient G of f at X, the mean of `Optimistic`'s plays with weights 1, .., t.
-    The learner gets the loss t G and the hint (t + 1) G. There is no step size. The tangent planes
-    of f give a lower bound on its minimum, which needs only that f is convex. If the gradient is
-    Lipschitz, the gap falls like 1 / t^2. A step costs one gradient and four eigendecompositions.
+    There is no step size. It runs preconditioned L-BFGS on a factor of W, and if that stalls, as
+    it does at a kink, it averages the plays of `Optimistic`. A tangent plane of f gives a lower
+    bound on its minimum. Before it converges, five further tangents test that plane, and 36 values
+    of f, which `steps` does not count, test that f is convex.
 
     The gap includes an allowance for rounding, of about 8 eps (|f| + |G|). If that is above
     `tolerance`, the search ends near the allowance, with a warning. Where f or its gradient is not
-    finite, the step is halved. If no point is found where both are finite, that is an error; under
-    a trace, the gap is infinite.
+    finite, the step is shortened. If no point is found where both are finite, that is an error;
+    under a trace, the gap is infinite. It is infinite too if f turns out not to be convex.
 
-    Each call compiles anew. To solve many problems, put the call under `jax.jit` or `jax.vmap`.
+    It works under `jax.jit` and `jax.vmap`. A plain call reads f anew, and compiles only if f
+    computes something new. On Ctrl-C, the best result so far is the exception's `.result`.
 
     Args:
         f: `f(W) -> real number`, a convex function that JAX can differentiate.
-        dim: The size d of the matrices, at least 2.
+        dim: The size d of the matrices, from 2 to 4,096.
         tolerance: The search stops once the gap is at most this. It is in the units of f.
         max_steps: The most evaluations of f and its gradient.
-        dtype: That of W. None is JAX's default precision, and complex if f uses complex numbers.
+        dtype: That of W. None is JAX's default precision, and complex if f uses complex numbers
+            or reads the imaginary part of W.
 
     Returns:
         A named tuple: `play`, the best density matrix found; `value`, f there; `gap`, at least
@@ -88,85 +79,124 @@ def minimize(
         >>> print(f"{result.play[0, 0]:.2f}, {result.value:.3f}, {result.converged}")
         0.75, 0.562, True
     """
-    if not callable(f):
-        raise TypeError(f"f must be a function of a density matrix, got {f!r}.")
-    learner = Optimistic(dim)
-    tolerance = arguments.number(
-        "tolerance", tolerance, "finite and not negative", lambda x: x >= 0
-    )
+    check_callable("f", f, "a density matrix")
+    dim = arguments.integer("dim", dim, 2)
+    if dim > MOST_DIM:
+        raise ValueError(
+            f"dim must be at most {MOST_DIM:,}, got {dim:,}: the search keeps dozens of matrices "
+            "of that size. It is the number of rows of W, not of its entries."
+        )
+    tolerance = read_tolerance(tolerance)
     max_steps = arguments.integer("max_steps", max_steps, 1, np.iinfo(np.int32).max)
     if dtype is None:
-        dtype = complex if uses_complex(_trace(f, learner.dim, float).jaxpr) else float
-    start = _first_search(learner.init(dtype))
-    traced = [c for c in _trace(f, learner.dim, start.state.play.dtype).consts if is_traced(c)]
-    tolerance = jnp.asarray(tolerance, start.stride.dtype)
-
-    def goes_on(search: Search) -> Array:
-        gap, allowance = search.bracket.gap, search.bracket.allowance
-        at_rounding = (allowance > tolerance) & (gap <= 2 * allowance)
-        can_move = (search.steps < max_steps) & (search.stride > _LEAST_STRIDE)
-        return (gap > tolerance) & ~at_rounding & can_move
-
-    step = functools.partial(_step, f, learner)
-    end = lax.while_loop(goes_on, step, varying_like(start, tolerance, traced))
-    best, gap = end.bracket.best, end.bracket.gap
-    if not is_traced(end):
-        _explain_failure(end.bracket, tolerance)
-    return Minimum(best.point, best.value, gap, end.steps, gap <= tolerance)
+        dtype = complex if needs_complex(f, dim) else float
+    return solve(f, dim, arguments.state_dtype(dtype, _DTYPES), tolerance, max_steps)
 
 
-@jax.jit
-def _first_search(state: State) -> Search:
-    dim, real = len(state.play), real_dtype(state.play.dtype)
-    # The first step goes all the way to I/d, unless it is halved. Gradients through `eigh` are NaN
-    # at tied eigenvalues, so it sets out from a point that has none.
-    untied = unit_trace(jnp.diag(jnp.linspace(1, 2, dim, dtype=real)).astype(state.play.dtype))
-    zero, one = jnp.zeros((), real), jnp.ones((), real)
-    return Search(state, Bracket.empty(untied), zero, one, one, jnp.int32(0))
+def read_tolerance(tolerance: Any) -> Any:
+    return arguments.number("tolerance", tolerance, "finite and not negative", lambda x: x >= 0)
 
 
-def _step(f: Callable[[Array], Any], learner: Optimistic, old: Search) -> Search:
-    is_first = old.total_weight == 0
-    t = old.state.rounds.astype(old.stride.dtype) + 1
-    weight = jnp.where(is_first, 1, old.stride * t)
-    share = weight / (old.total_weight + weight)  # 2 / (t + 1), if no step was halved
-    X, W = old.bracket.last.point, old.state.play
-    X = unit_trace(X + scale(jnp.where(is_first, old.stride, share), W - X))
-    tangent = Tangent.of(X, *value_and_gradient("f", f, X))
+def solve(
+    f: Callable[[Array], Any],
+    dim: int,
+    dtype: np.dtype,
+    tolerance: Any,
+    max_steps: int,
+    report: Callable[[Minimum], None] = lambda result: None,
+    is_known_convex: bool = False,
+) -> Minimum:
+    """`minimize`, for checked arguments. `report` gets the result so far after each chunk."""
+    evaluate = trace_gradient("f", f, jax.ShapeDtypeStruct((dim, dim), dtype))
+    search, tolerance = start(dim, dtype), jnp.asarray(tolerance, real_dtype(dtype))
+    if is_traced(search, tolerance, evaluate.inputs):
+        return _result(_traced(evaluate, search, tolerance, max_steps), tolerance)
+    searches = _in_chunks(evaluate, search, tolerance, max_steps, is_known_convex)
+    try:
+        for search in searches:
+            report(_result(search, tolerance))
+    except KeyboardInterrupt as interrupt:
+        vars(interrupt).update(result=_result(search, tolerance))
+        interrupt.add_note(
+            "The best result so far is this exception's .result. At a prompt, the exception is "
+            "sys.last_value."
+        )
+        raise
+    _explain_failure(search.bracket, tolerance)
+    return _result(search, tolerance)
 
-    size = jnp.abs(tangent.gradient).max()
-    unit = jnp.where(is_first & (size > 0), size, old.unit)
-    G = centre(tangent.gradient / unit.astype(X.dtype))
-    stride = jnp.minimum(2 * old.stride, 1)
-    state, _ = learner.step(old.state, scale(weight, G), scale(stride * (t + 1), G))
-    bracket = old.bracket.with_tangent(tangent, share)
-    new = Search(state, bracket, old.total_weight + weight, stride, unit, old.steps)
-    halved = old._replace(stride=old.stride / 2)
-    return optax.tree.where(tangent.is_finite, new, halved)._replace(steps=old.steps + 1)
+
+def _in_chunks(
+    evaluate: UserFunction, search: Search, tolerance: Array, max_steps: int, is_known_convex: bool
+) -> Iterator[Search]:
+    """The descent, the survey, the descent again if that widened the gap, and the averaging."""
+
+    def to_the_end(search: Search) -> Generator[Search, None, Search]:
+        steps, chunk = int(search.steps), 1
+        while steps < max_steps and not search.is_done:
+            began, until = time.perf_counter(), min(steps + chunk, max_steps)
+            search = jax.block_until_ready(advance(evaluate, search, tolerance, np.int32(until)))
+            taken, steps = int(search.steps) - steps, int(search.steps)
+            chunk = max(int(taken * _CHUNK_SECONDS / (time.perf_counter() - began)), 1)
+            yield search
+            if steps < until:  # it is done, or its method has stalled
+                break
+        return search
+
+    search = yield from to_the_end(search)
+    if not is_known_convex:
+        bracket = search.bracket
+        for line in np.arange(survey.LINES, dtype=np.int32):
+            bracket = jax.block_until_ready(survey.along_line(evaluate, bracket, line))
+        yield (search := after_survey(search, bracket, tolerance))
+        search = yield from to_the_end(search)
+    if not search.is_done:
+        yield from to_the_end(hand_over(search))
 
 
-def _trace(f: Callable[[Array], Any], dim: int, dtype: DTypeLike) -> ClosedJaxpr:
-    W = jax.ShapeDtypeStruct((dim, dim), jnp.result_type(dtype))
-    # A new function each time: JAX's cache would keep what f closed over in an earlier call.
-    with jax.numpy_dtype_promotion("standard"):
-        return jax.make_jaxpr(lambda W: f(W))(W)
+def _traced(evaluate: UserFunction, search: Search, tolerance: Array, max_steps: int) -> Search:
+    """The same stages as `_in_chunks`, in one program."""
+    tracers = [x for x in jax.tree.leaves(evaluate.inputs) if is_traced(x)]
+
+    def to_the_end(search: Search) -> Search:
+        return advance(evaluate, search, tolerance, np.int32(max_steps))
+
+    def descend(search: Search, lines: Array) -> tuple[Search, None]:
+        search = to_the_end(search)
+        bracket = lax.fori_loop(
+            np.int32(0), lines, lambda i, b: survey.along_line(evaluate, b, i), search.bracket
+        )
+        return after_survey(search, bracket, tolerance), None
+
+    # As a loop, the descent is compiled once. The second time there are no lines left to survey.
+    search = varying_like(search, tolerance, tracers)
+    search, _ = lax.scan(descend, search, jnp.array([survey.LINES, 0], np.int32))
+    return to_the_end(varying_like(hand_over(search), tolerance, tracers))
+
+
+def _result(search: Search, tolerance: Array) -> Minimum:
+    best = search.bracket.best
+    return Minimum(best.point, best.value, search.gap, search.steps, search.gap <= tolerance)
 
 
 def _explain_failure(bracket: Bracket, tolerance: Array) -> None:
+    bracket, tolerance = jax.device_get((bracket, tolerance))
     if np.isinf(bracket.best.value):
         raise ValueError(
             "f or its gradient is not finite at I/d, where the search starts, nor near it. Look "
             "for NaN in the data, and for a logarithm or root of 0, as in 0 * log(0)."
         )
-    if 0 < tolerance < bracket.allowance:
-        cause = (
-            "f is not convex, or loses digits as it is computed"
-            if bracket.noise > bracket.best.rounding
-            else f"f and its gradient are too large for that in {bracket.best.point.dtype}"
-        )
-        warnings.warn(
-            f"minimize cannot certify a gap under {bracket.allowance:.2g}, and tolerance is "
-            f"{tolerance:.2g}: {cause}. Raise tolerance, or use double precision.",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+    if tolerance >= bracket.allowance:
+        return
+    limit = f"a gap under {bracket.allowance:.2g}, and tolerance is {tolerance:.2g}"
+    remedy = "Raise tolerance, or use double precision."
+    if bracket.is_refuted:
+        message = "any gap: f is not convex, or its gradient is wrong. It is below a tangent plane."
+    elif tolerance == 0:
+        return  # that asks for as much as the rounding allows
+    elif bracket.is_noisy:
+        message = f"{limit}: f is not convex, or loses digits as it is computed. {remedy}"
+    else:
+        dtype = bracket.best.point.dtype
+        message = f"{limit}: f and its gradient are too large for that in {dtype}. {remedy}"
+    warnings.warn(f"minimize cannot certify {message}", RuntimeWarning, stacklevel=4)

@@ -9,81 +9,140 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
+from jax import Array, lax
 
 from matrix_online._backend.dtypes import epsilon, real_dtype
 from matrix_online._linalg.arrays import inner, scale, squared_size
 from matrix_online._linalg.spectral import decompose
-from matrix_online._linalg.sums import Sum
 
 # The rounding allowed for in f, its gradient and a lower bound, in units of eps (|f| + |G|).
 ROUNDING_UNITS = 4
 # The errors that show are only a sample of those in f, so the gap allows for a multiple of them.
 NOISE_MARGIN = 4
+# An error above this share of |f| + |G| is no rounding: f is not convex, or its gradient is wrong.
+MOST_NOISE = 1e-3
 
 
-class Tangent(NamedTuple):
-    """f and its gradient at one point."""
+class Plane(NamedTuple):
+    """V -> value + tr(gradient (V - point)): a tangent of f, or a mean of tangents."""
 
-    point: Array  # X
-    value: Array  # f(X)
-    gradient: Array  # G
+    point: Array
+    value: Array
+    gradient: Array
     rounding: Array  # the error to allow for in what is computed from them
 
     @classmethod
-    def of(cls, point: Array, value: Array, gradient: Array) -> "Tangent":
+    def tangent(cls, point: Array, value: Array, gradient: Array) -> "Plane":
         eps = max(epsilon(point.dtype), epsilon(value.dtype))
         value = value.astype(real_dtype(point.dtype))
         size = jnp.abs(value) + _frobenius_norm(gradient)
         return cls(point, value, gradient, ROUNDING_UNITS * eps * size)
 
-    @property
-    def is_finite(self) -> Array:
-        return jnp.isfinite(self.rounding) & jnp.isfinite(self.gradient).all()
+    @classmethod
+    def missing(cls, point: Array) -> "Plane":
+        """Stands in for a tangent until f has been evaluated."""
+        zero = jnp.zeros((), real_dtype(point.dtype))
+        return cls(point, zero + np.inf, jnp.zeros_like(point), zero)
 
     @property
-    def offset(self) -> Array:
-        """The c of the plane."""
-        return self.value - inner(self.gradient, self.point)
+    def is_finite(self) -> Array:
+        return jnp.isfinite(self.value + self.rounding) & jnp.isfinite(self.gradient).all()
+
+    def least_value(self) -> Array:
+        """Over all density matrices, and less the rounding."""
+        lowest = decompose(self.gradient, "auto").values[0]
+        return self.value - (inner(self.gradient, self.point) - lowest) - self.rounding
+
+    def toward(self, other: "Plane", share: Array) -> "Plane":
+        """A mean of the two planes. A chain of such means gathers rounding with each."""
+        rise = (other.value - self.value) + inner(other.gradient, self.point - other.point)
+        gradient = self.gradient + scale(share, other.gradient - self.gradient)
+        rounding = (1 - share) * self.rounding + (share + 1 / ROUNDING_UNITS) * other.rounding
+        return Plane(self.point, self.value + share * rise, gradient, rounding)
+
+    def height_above(self, other: "Plane") -> Array:
+        """How far this plane is above the point of a tangent, beyond rounding.
+
+        For a convex f with a right gradient, that is never positive. NaN where nothing is known.
+        """
+        height = (self.value - other.value) + inner(self.gradient, other.point - self.point)
+        rounding = self.rounding + jnp.fmax(other.rounding, self.rounding / 2)
+        return jnp.where(jnp.isfinite(self.value), height - rounding, jnp.nan)
 
 
 class Bracket(NamedTuple):
     """The minimum lies between `lower` and `best.value`, up to `allowance`."""
 
-    best: Tangent  # the one with the least value so far
-    last: Tangent
-    lower: Array  # the best lower bound so far, less its rounding
-    offset: Sum  # c and G of the weighted mean of the planes
-    slope: Sum
-    rounding: Array  # the weighted mean of their rounding
-    noise: Array  # the largest error that the values of f have shown, beyond their rounding
+    best: Plane  # the tangent with the least value so far
+    best_lower: Array  # the lower bound from that tangent alone
+    last: Plane  # the newest tangent
+    witness: Plane  # the plane with the highest lower bound so far
+    lower: Array  # that bound
+    noise: Array  # the most that a plane has been seen above f
     floor: Array  # the least rounding that any tangent is given
+    first_size: Array  # |f| + |G| at the first tangent
 
     @classmethod
     def empty(cls, point: Array) -> "Bracket":
-        """Before f has been evaluated."""
-        zero = jnp.zeros((), real_dtype(point.dtype))
-        nothing = Tangent(point, zero + np.inf, jnp.zeros_like(point), zero)
-        offset, slope = Sum.zeros((), zero.dtype), Sum.zeros(point.shape, point.dtype)
-        return cls(nothing, nothing, zero - np.inf, offset, slope, zero, zero, zero)
+        missing = Plane.missing(point)
+        zero = missing.rounding
+        return cls(missing, zero - np.inf, missing, missing, zero - np.inf, zero, zero, zero)
 
-    def with_tangent(self, new: Tangent, share: Array) -> "Bracket":
-        """Adds a plane, with `share` of all the weight so far."""
+    def without_planes(self) -> "Bracket":
+        """Keeps the best point, and forgets all that was concluded from gradients."""
+        return Bracket.empty(self.best.point)._replace(best=self.best, best_lower=self.best_lower)
+
+    def with_tangent(self, new: Plane) -> "Bracket":
+        """Takes in the tangent, if it is finite."""
+        return lax.cond(new.is_finite, lambda: self._with_finite_tangent(new), lambda: self)
+
+    def _with_finite_tangent(self, new: Plane) -> "Bracket":
         # f and G may cancel to 0 at the minimum, while their terms keep the size they began with.
-        floor = jnp.where(jnp.isinf(self.last.value), new.rounding / 2, self.floor)
-        new = new._replace(rounding=jnp.maximum(new.rounding, floor))
-
-        offset = self.offset.plus(share * (new.offset - self.offset.total))
-        slope = self.slope.plus(scale(share, new.gradient - self.slope.total))
-        rounding = self.rounding + share * (new.rounding - self.rounding)
-        from_mean = offset.total + _least_eigenvalue(slope.total) - rounding
-        from_new = new.offset + _least_eigenvalue(new.gradient) - new.rounding
-        lower = jnp.fmax(self.lower, jnp.fmax(from_mean, from_new))
-        best = optax.tree.where(new.value < self.best.value, new, self.best)
-        noise = jnp.fmax(_noise_between(self.last, new), lower - best.value - best.rounding)
-        return Bracket(
-            best, new, lower, offset, slope, rounding, jnp.fmax(self.noise, noise), floor
+        is_first = jnp.isinf(self.last.value)
+        floor = jnp.where(is_first, new.rounding / 2, self.floor)
+        size = jnp.where(
+            is_first, jnp.abs(new.value) + _frobenius_norm(new.gradient), self.first_size
         )
+        new = new._replace(rounding=jnp.maximum(new.rounding, floor))
+        lower = new.least_value()
+
+        # Near the minimum, values tie by rounding. The nearer point then has the higher bound.
+        tie, fall = new.rounding / ROUNDING_UNITS, self.best.value - new.value
+        is_best = (fall > tie) | ((fall >= -tie) & (lower > self.best_lower + tie))
+        best, best_lower = optax.tree.where(is_best, (new, lower), (self.best, self.best_lower))
+
+        checked = self.with_noise(
+            self.last.height_above(new), new.height_above(self.last), self.witness.height_above(new)
+        )
+        changed = checked._replace(
+            best=best, best_lower=best_lower, last=new, floor=floor, first_size=size
+        )
+        return changed.with_bound(new, lower)
+
+    def with_bound(self, plane: Plane, lower: Array) -> "Bracket":
+        """Takes the plane as the witness, if its least value `lower` is the highest so far."""
+        witness, lower = optax.tree.where(
+            lower > self.lower, (plane, lower), (self.witness, self.lower)
+        )
+        changed = self._replace(witness=witness, lower=lower)
+        return changed.with_noise(lower - self.best.value - self.best.rounding)
+
+    def with_noise(self, *heights: Array) -> "Bracket":
+        """Takes note of planes that were seen above f."""
+        noise = self.noise
+        for height in heights:
+            noise = jnp.fmax(noise, height)
+        return self._replace(noise=noise)
+
+    @property
+    def is_noisy(self) -> Array:
+        """Whether the errors that have shown matter more than rounding."""
+        return self.noise > self.best.rounding
+
+    @property
+    def is_refuted(self) -> Array:
+        """Whether they are so large that the planes certify nothing."""
+        return self.is_noisy & (self.noise > MOST_NOISE * self.first_size)
 
     @property
     def allowance(self) -> Array:
@@ -95,23 +154,10 @@ class Bracket(NamedTuple):
         upper = self.best.value + self.best.rounding + NOISE_MARGIN * self.noise
         return jnp.maximum(upper - self.lower, self.allowance)
 
-
-def _noise_between(old: Tangent, new: Tangent) -> Array:
-    """The error in two values of f, if they contradict its gradients.
-
-    From one point to the next, a convex f rises by an amount between those of the two planes. If
-    it does not, or does not change at all, digits were lost inside f, or f is not convex.
-    """
-    step, rise = new.point - old.point, new.value - old.value
-    least, most = inner(old.gradient, step), inner(new.gradient, step)
-    rounding = old.rounding + new.rounding
-    is_suspect = (rise < least - rounding) | (rise > most + rounding) | (rise == 0)
-    error = jnp.abs(rise - (least + most) / 2) - rounding
-    return jnp.where(is_suspect & jnp.isfinite(old.value), error, 0)
-
-
-def _least_eigenvalue(matrix: Array) -> Array:
-    return decompose(matrix, "auto").values[0]
+    def is_settled(self, tolerance: Array) -> Array:
+        """Whether the gap is within the tolerance, or as near to it as it can get."""
+        gap, allowance = self.gap, self.allowance
+        return (gap <= tolerance) | ((allowance > tolerance) & (gap <= 2 * allowance))
 
 
 def _frobenius_norm(matrix: Array) -> Array:

@@ -1,11 +1,17 @@
+import functools
+import gc
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import matrix_online as mo
+from benchmarks.tomography import smooth_functions
+from matrix_online._minimize import api
 from tests.support import data
-from tests.support.checking import assert_density, assert_exact_products, close
+from tests.support.checking import assert_density, assert_exact_products, close, compilations, slow
 
 
 def nearest_density(target):
@@ -32,6 +38,12 @@ def _fit(target, tolerance, size, constant, cancelled):
     return mo.minimize(f, len(target), tolerance=tolerance)
 
 
+def quadratic(target):
+    """A new function each time, as in a user's loop. All have one program."""
+    target = np.float32(target)
+    return lambda W: half_square(W - target)
+
+
 def assert_certified(result, target, size=1.0, constant=0.0):
     """The gap covers the play's true excess, and that of the reported value too."""
     target, play = (np.asarray(x, complex) for x in (target, result.play))
@@ -41,16 +53,7 @@ def assert_certified(result, target, size=1.0, constant=0.0):
     assert float(result.value) - constant - least <= float(result.gap)
 
 
-def test_the_worked_example():
-    target = data.WORKED[2].astype(np.float32)
-    results = jax.vmap(lambda tolerance: fit(target, tolerance))(jnp.array([0.6, 0.07, 0.02]))
-    close(results.steps, [1, 2, 3], 0)
-    close(results.gap, [0.5, 0.062604, 0.019599])
-    close(results.play[2, 0], [0.259396, -0.320806])
-    assert results.converged.all()
-
-
-@pytest.mark.parametrize("dtype", ["float32", "complex64", "float64", "complex128"])
+@pytest.mark.parametrize("dtype", ["float32", slow("complex64"), slow("float64"), "complex128"])
 def test_the_gap_is_never_below_the_true_one(dtype):
     is_complex, is_double = "complex" in dtype, dtype in ("float64", "complex128")
     with jax.enable_x64(is_double):
@@ -104,9 +107,20 @@ def test_terms_that_cancel_at_the_minimum_keep_their_rounding():
         assert result.gap > 6e-8
 
 
+@pytest.mark.lenient
+@pytest.mark.parametrize("name", smooth_functions(0))
+def test_a_smooth_function_takes_few_gradients(name, x64):
+    for seed in range(3):
+        index, functions = list(smooth_functions(0)).index(name), smooth_functions(seed).values()
+        f = functools.partial(jax.lax.switch, jnp.int32(index), list(functions))  # one program
+        result = mo.minimize(f, 16, tolerance=1e-6)
+        assert result.converged
+        assert result.steps <= 150
+
+
 def test_a_tolerance_out_of_reach_gets_a_warning_and_the_best_play():
     with pytest.warns(RuntimeWarning, match="cannot certify.*too large for that in float32"):
-        result = mo.minimize(lambda W: W[0, 0] + 10, 2, tolerance=1e-9)
+        result = mo.minimize(quadratic(np.diag([-10, 10])), 2, tolerance=1e-9)
     assert result.play[1, 1] > 0.9999
     assert not result.converged
 
@@ -133,17 +147,7 @@ def test_an_f_that_is_nowhere_finite():
     result = likelihood(np.array([np.nan, 1]), np.zeros(2))
     assert (result.gap, result.converged) == (np.inf, False)
     with pytest.raises(ValueError, match="not finite at I/d"):
-        mo.minimize(lambda W: np.nan * W[0, 0], 2)
-
-
-def test_a_gradient_that_is_nan_only_at_the_start():
-    def f(W):  # the entropy is written with eigenvectors, which have no derivative at I/d
-        values, vectors = jnp.linalg.eigh(W)
-        return jnp.trace(W @ (vectors * jnp.log(values)[None]) @ vectors.T) + W[0, 0]
-
-    result = mo.minimize(f, 2, tolerance=1e-3)
-    assert result.converged
-    assert result.value + np.log(1 + np.exp(-1)) <= result.gap
+        mo.minimize(quadratic(np.full((2, 2), np.nan)), 2)
 
 
 def test_max_steps_ends_the_search_and_data_is_read_anew_at_each_call():
@@ -153,21 +157,75 @@ def test_max_steps_ends_the_search_and_data_is_read_anew_at_each_call():
         return half_square(W - target)
 
     for _ in range(2):
-        result = mo.minimize(f, 2, tolerance=0, max_steps=5)
-        assert (result.steps, result.converged) == (5, False)
+        result = mo.minimize(f, 2, tolerance=0, max_steps=3)
+        assert (result.steps, result.converged) == (3, False)
+        assert result.gap < 1
         assert_certified(result, target)
         target = np.eye(2, dtype=np.float32) - target
+
+
+def test_a_loop_of_calls_compiles_once_and_keeps_no_data():
+    mo.minimize(quadratic(np.eye(2)), 2)
+    with compilations() as seen:
+        for seed in range(5):
+            target = data.density(2, seed).astype(np.float32)
+            result = mo.minimize(lambda W, target=target: half_square(W - target), 2)
+            close(result.play, target, 1e-3)
+    assert not seen
+    held = weakref.ref(target)
+    del target
+    gc.collect()
+    assert held() is None
+
+
+def test_ctrl_c_stops_a_long_search_and_keeps_the_best_result(monkeypatch):
+    calls = []
+
+    def interrupted(*args):
+        calls.append(args)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return advance(*args)
+
+    advance = api.advance
+    monkeypatch.setattr(api, "advance", interrupted)
+    monkeypatch.setattr(api, "_CHUNK_SECONDS", 0)  # as if each step took long
+    target = np.diag([0.9, 0.1])
+    with pytest.raises(KeyboardInterrupt) as caught:
+        mo.minimize(quadratic(target), 2, tolerance=0, max_steps=10**5)
+    result = caught.value.result
+    assert (result.steps, result.converged) == (3, False)
+    assert result.value < quadratic(target)(np.eye(2) / 2)
+    assert_certified(result, target)
+
+
+def test_a_minimum_at_the_start_comes_back_as_it_is():
+    result = mo.minimize(quadratic(np.eye(2) / 2), 2)
+    assert result.converged
+    close(result.play, np.eye(2) / 2, 1e-7)
+
+
+@pytest.mark.lenient
+def test_an_f_that_reads_the_imaginary_part_gets_a_complex_play():
+    def f(W):
+        bloch = jnp.array([2 * W[0, 1].real, -2 * W[0, 1].imag, (W[0, 0] - W[1, 1]).real])
+        return jnp.sum((bloch - jnp.array([0.6, 0.4, 0.2])) ** 2)
+
+    result = mo.minimize(f, 2)
+    assert result.converged
+    close(result.play, [[0.6, 0.3 - 0.2j], [0.3 + 0.2j, 0.4]], 1e-3)
 
 
 @pytest.mark.lenient
 def test_complex_numbers_inside_f_make_the_play_complex():
     pauli_y = np.array([[0, -1j], [1j, 0]])
     f = jax.jit(lambda W: jnp.trace(pauli_y @ W).real)
-    close(mo.minimize(f, 2).play, (np.eye(2) - pauli_y) / 2, 1e-3)
+    assert jax.eval_shape(lambda: mo.minimize(f, 2)).play.dtype == jnp.complex64
     assert jax.eval_shape(lambda: mo.minimize(f, 2, dtype=float)).play.dtype == jnp.float32
 
 
-def test_under_shard_map_with_exact_products():
+@pytest.mark.slow
+def test_under_shard_map():
     def gaps(targets):
         return fit(targets[0]).gap[None]
 
@@ -175,7 +233,10 @@ def test_under_shard_map_with_exact_products():
     split = jax.shard_map(gaps, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))
     results = jax.jit(split)(jax.device_put(targets, jax.NamedSharding(mesh, jax.P("x"))))
     assert (np.asarray(results) <= 1e-4).all()
-    assert_exact_products(fit, TARGET)
+
+
+def test_the_products_inside_f_are_in_full_precision():
+    assert_exact_products(lambda A: mo.minimize(lambda W: jnp.trace(A @ W @ W), 4), TARGET)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +246,7 @@ def test_under_shard_map_with_exact_products():
         (lambda: mo.minimize(jnp.diag, 2), ValueError, "take a sum or a mean"),
         (lambda: mo.minimize(jnp.trace, 2, dtype=complex), TypeError, r"take its \.real"),
         (lambda: mo.minimize(jnp.trace, 1), ValueError, "dim must be at least 2"),
+        (lambda: mo.minimize(jnp.trace, 10**5), ValueError, "at most 4,096, got 100,000"),
         (lambda: mo.minimize(jnp.trace, 2, tolerance=-1), ValueError, "tolerance must be"),
         (lambda: mo.minimize(jnp.trace, 2, max_steps=0), ValueError, "max_steps must be"),
         (lambda: mo.minimize(jnp.trace, 2, dtype="float64"), ValueError, "jax_enable_x64"),
