@@ -52,6 +52,7 @@ nav:
       - Losses that depend on the play: convex-losses.md
       - A learner of your own: custom.md
   - Jobs:
+      - Fit a quantum state: tomography.md
       - Minimise a convex function: minimize.md
       - Streaming PCA: pca.md
       - Attitude from a sensor: attitude.md
@@ -72,6 +73,7 @@ nav:
       - Results for rotations: results/rotations.md
       - Results for attitude: results/attitude.md
       - Results for runs: results/runs.md
+      - Results for tomography: results/tomography.md
       - Architecture: architecture.md
       - Sources: sources.md
   - Theory:
@@ -80,3 +82,5 @@ nav:
       - Training: theory/training.md
       - Rotations: theory/rotations.md
       - Attitude: theory/attitude.md
+      - LogBarrier: theory/log-barrier.md
+      - Minimize: theory/minimize.md

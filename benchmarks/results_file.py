@@ -13,6 +13,7 @@ from benchmarks.timing import Row
 
 FOLDER = Path(__file__).parent / "results"
 _PACKAGES = ("jax", "jaxlib", "numpy", "scipy", "optax", "scikit-learn", "torch", "vqf", "ahrs")
+_FITTERS = ("qiskit-experiments", "cvxpy")
 
 
 def load() -> dict[str, Any]:
@@ -44,5 +45,5 @@ def _describe(device: Any) -> dict[str, Any]:
         "device": device.device_kind,
         "processor": f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores",
         "versions": {"python": platform.python_version()}
-        | {name: installed[name] for name in _PACKAGES if name in installed},
+        | {name: installed[name] for name in _PACKAGES + _FITTERS if name in installed},
     }

@@ -1,6 +1,6 @@
 """Online learning of density matrices and rotations in JAX, with proved regret bounds."""
 
-from matrix_online import experimental, rotations
+from matrix_online import experimental, rotations, tomography
 from matrix_online._core.learner import Learner
 from matrix_online._core.state import State
 from matrix_online._minimize.api import minimize
@@ -18,6 +18,7 @@ from matrix_online.density._functions import (
     relative_entropy,
 )
 from matrix_online.density._hedge import Hedge
+from matrix_online.density._log_barrier import LogBarrier
 from matrix_online.density._losses import LowRank
 from matrix_online.density._optimistic import Optimistic
 from matrix_online.density._shared_squint import SharedSquint
@@ -37,6 +38,7 @@ __all__ = [
     "IProd",
     "InvalidLossError",
     "Learner",
+    "LogBarrier",
     "LowRank",
     "Optimistic",
     "SharedSquint",
@@ -59,4 +61,5 @@ __all__ = [
     "run",
     "save",
     "simulate",
+    "tomography",
 ]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
-from benchmarks import baselines, rotations, streams
+from benchmarks import baselines, rotations, streams, tomography
 from tests.support import data
 from tests.support.checking import close
 
@@ -27,3 +27,11 @@ def test_the_rotation_baselines_play_as_the_library_does(dim):
     xs, ys = data.pairs(15, dim, noise=2)
     for kind, plain in rotations.PLAIN.items():
         close(plain(xs, ys), np.asarray(mo.run(kind(dim), (xs, ys))[0].play))
+
+
+@pytest.mark.parametrize("name", tomography.ITERATIONS)
+def test_the_rival_fitters_find_the_same_state(name, x64):
+    _, *counts = tomography.experiment(2, "random")
+    stop = tomography.ITERATIONS[name](mo.tomography.likelihood(counts), 4, 0.01, 3000)
+    assert stop.gap <= 0.01
+    close(stop.play, mo.tomography.fit(counts).play, 1e-3)

@@ -26,6 +26,7 @@ def each(pages):
 @each([page for page in report.pages() if examples.find(read(page))])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "recordings").symlink_to(report.ROOT / "recordings")
     examples.run(read(page))
 
 

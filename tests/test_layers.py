@@ -13,6 +13,7 @@ EVERYWHERE = {"matrix_online", "jax", "numpy", "optax", *sys.stdlib_module_names
 ONLY_IN = {
     "_inputs": {"chex"},
     "_runner": {"tqdm"},
+    "tomography": {"tqdm"},
     "sklearn": {"scipy", "sklearn"},
     "_sklearn": {"scipy", "sklearn"},
 }

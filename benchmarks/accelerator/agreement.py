@@ -27,6 +27,7 @@ def learners() -> dict[str, Any]:
         mo.SharedSquint,
         mo.Optimistic,
         mo.Tracking,
+        mo.LogBarrier,
     ]
     experimental = [getattr(mo.experimental, name) for name in mo.experimental.__all__]
     R = mo.rotations

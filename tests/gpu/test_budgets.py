@@ -42,6 +42,7 @@ BUDGETS = {
     "SharedSquint": (Budget(120_000, 1, 27), Budget(61, 0, 1)),
     "Optimistic": (Budget(91_000, 1, 68), Budget(58, 0, 1)),
     "Tracking": (Budget(160_000, 1, 340), Budget(58, 0, 1)),
+    "LogBarrier": (Budget(520_000, 0, 9), Budget(132, 0, 1)),
     "DampedSquint": (Budget(120_000, 0, 14), Budget(50, 0, 1)),
     "PlainProduct": (Budget(68_000, 0, 14), Budget(38, 0, 1)),
     "Sandwich": (Budget(110_000, 0, 14), Budget(50, 0, 1)),

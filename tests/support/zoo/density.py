@@ -14,6 +14,7 @@ CASES = {
     "AdaHedge-discount": Case(lambda h: mo.AdaHedge(DIM, discount=0.5 + h / 2)),
     "Tracking": Case(lambda h: mo.Tracking(DIM, size=3), tunable=False),
     "Optimistic": Case(lambda h: mo.Optimistic(DIM), tunable=False),
+    "LogBarrier": Case(lambda h: mo.LogBarrier(DIM), tunable=False),
     "DampedSquint": Case(
         lambda h: mo.experimental.DampedSquint(DIM, grid=mo.Grid([h / 3, h / 12])),
         differentiable=False,
