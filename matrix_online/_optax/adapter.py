@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from matrix_online._backend.dtypes import has_complex
+from matrix_online._backend.dtypes import common_dtype, has_complex
 from matrix_online._backend.transforms import is_traced
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import as_array, check_shape, in_double, shaped
@@ -133,7 +133,8 @@ def _start(settings: Settings, name: str, param: Any, average: bool) -> MatrixSt
     param = _read_param(settings, name, param)
     if _is_on_host(param):
         _check_starts(name, param, np.ones(param.shape[:-2], bool))
-    return rounds.start(settings, stacks.as_float_stack(param), bool(average))
+    param = stacks.as_float_stack(param)
+    return rounds.start(settings.read_now(common_dtype(param)), param, average=bool(average))
 
 
 def _step(settings: Settings, name: str, grad: Any, param: Any, old: MatrixState) -> Any:
@@ -153,7 +154,9 @@ def _step(settings: Settings, name: str, grad: Any, param: Any, old: MatrixState
     may_be_injected = is_traced(settings.learner) or not is_traced(grad, param, old)
     grid_may_change = may_be_injected and isinstance(settings.learner, rates.WITH_GRID)
     arrays = map(stacks.as_float_stack, (grad, param))
-    update, new, events = rounds.step(settings, *arrays, old, grid_may_change)
+    update, new, events = rounds.step(
+        settings.read_now(play.dtype), *arrays, old, grid_may_change=grid_may_change
+    )
     if _is_on_host(events) and (events := np.asarray(events)).any():
         _check_starts(name, param, events != Event.NONE)
         if (events == Event.REFUSED).any():

@@ -3,10 +3,13 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from matrix_online._backend.dtypes import epsilon, real_dtype
+from matrix_online._core.learner import with_traced_functions
 from matrix_online._core.state import State
+from matrix_online._inputs.functions import Use
 from matrix_online._linalg.arrays import scale, squared_size, trace
 from matrix_online.density._base import DensityLearner
 from matrix_online.density._optimistic import Optimistic
@@ -19,6 +22,10 @@ class Settings(NamedTuple):
     learner: DensityLearner
     warm_start: Any
     scale_decay: Any
+
+    def read_now(self, dtype: np.dtype) -> "Settings":
+        """With a schedule, or the functions of `Custom`, traced as they are now."""
+        return self._replace(learner=with_traced_functions(self.learner, Use("round", dtype)))
 
 
 class Origin(NamedTuple):

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from matrix_online._core.learner import read_state
+from matrix_online._core.learner import read_state, with_traced_functions
 from matrix_online._core.state import State
 from matrix_online._inputs.arrays import ShapeError, shaped
+from matrix_online._inputs.functions import Use, compiled
 from matrix_online._optax.adapter import check_learner
 from matrix_online._optax.matrices import MatrixState, is_rounding_of
 from matrix_online._optax.stacks import (
@@ -99,7 +100,8 @@ def optax_report(opt_state: Any, learner: DensityLearner) -> Any:
 
     def report(state: Any, origin: Any, spread: Any) -> Report | None:
         if is_learner_state(state) and _fits(learner, state):
-            return _report_leaf(learner, MatrixState(state, origin, spread))
+            now = with_traced_functions(learner, Use("bound", state.play.dtype))
+            return _report_leaf(now, MatrixState(state, origin, spread))
         return None
 
     def is_leaf(node: Any) -> bool:
@@ -153,7 +155,7 @@ def _fits(learner: DensityLearner, stack: State) -> bool:
     return True
 
 
-@jax.jit
+@compiled
 def _report_leaf(learner: DensityLearner, stack: MatrixState) -> Report:
     def of_stack(learner: DensityLearner, stack: MatrixState) -> Report:
         def of_matrix(own: MatrixState) -> Report:

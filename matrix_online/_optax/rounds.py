@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
@@ -13,6 +12,7 @@ from jax import Array, lax
 from matrix_online._backend.dtypes import common_dtype, real_dtype
 from matrix_online._backend.transforms import varying_like
 from matrix_online._core.learner import play_round
+from matrix_online._inputs.functions import compiled
 from matrix_online._linalg.arrays import scale
 from matrix_online._linalg.sums import Sum
 from matrix_online._optax import rates, starts
@@ -29,8 +29,8 @@ class Event(enum.IntEnum):
     REFUSED = 2  # the learner cannot start from the parameter, so the update is NaN
 
 
-@functools.partial(jax.jit, static_argnames="average")
-def start(settings: Settings, param: Array, average: bool) -> MatrixState:
+@compiled
+def start(settings: Settings, param: Array, *, average: bool) -> MatrixState:
     def start_stack(settings: Settings, param: Array) -> MatrixState:
         start_matrix = functools.partial(starts.first_start, settings, average)
         return for_each_matrix(start_matrix, param)(param)
@@ -38,9 +38,9 @@ def start(settings: Settings, param: Array, average: bool) -> MatrixState:
     return for_each_shard(start_stack, param)(settings, param.astype(common_dtype(param)))
 
 
-@functools.partial(jax.jit, static_argnames="grid_may_change")
+@compiled
 def step(
-    settings: Settings, grad: Array, param: Array, old: MatrixState, grid_may_change: bool
+    settings: Settings, grad: Array, param: Array, old: MatrixState, *, grid_may_change: bool
 ) -> tuple[Array, MatrixState, Array]:
     """The update of the parameter, the new state, and the `Event` of each matrix."""
     play = old.learner.play

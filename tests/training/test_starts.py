@@ -165,6 +165,15 @@ def test_a_schedule_of_hedge_is_left_as_it_is():
     close(state.learners.private.regret.total, expected.private.regret.total)
 
 
+def test_a_variable_that_a_schedule_reads_is_read_in_each_step():
+    rates = [1.0]
+    opt = mo.as_optax(mo.Hedge(3, schedule=lambda _: rates[-1]))
+    params, state = follow(opt, [G])
+    rates.append(0.25)
+    weights = np.exp(-1.25 * np.diag(G))
+    close(follow(opt, [G], params, state)[0], np.diag(weights / weights.sum()))
+
+
 def test_twenty_rejections_in_a_row_turn_the_params_nan():
     bad = 19 * [np.nan * G]
     params, state = follow(ADAHEDGE, [*bad, G, *bad, G], LOADED)
