@@ -153,13 +153,13 @@ def _step(settings: Settings, name: str, grad: Any, param: Any, old: MatrixState
     # To notice a new grid costs a second round, so compiled code looks only at an injected one.
     may_be_injected = is_traced(settings.learner) or not is_traced(grad, param, old)
     grid_may_change = may_be_injected and isinstance(settings.learner, rates.WITH_GRID)
-    arrays = map(stacks.as_float_stack, (grad, param))
+    grad_stack, param_stack = map(stacks.as_float_stack, (grad, param))
     update, new, events = rounds.step(
-        settings.read_now(play.dtype), *arrays, old, grid_may_change=grid_may_change
+        settings.read_now(play.dtype), grad_stack, param_stack, old, grid_may_change=grid_may_change
     )
-    if _is_on_host(events) and (events := np.asarray(events)).any():
-        _check_starts(name, param, events != Event.NONE)
-        if (events == Event.REFUSED).any():
+    if _is_on_host(events) and (found := np.asarray(events)).any():
+        _check_starts(name, param, found != Event.NONE)
+        if (found == Event.REFUSED).any():
             raise ValueError(
                 f"{type(settings.learner).__name__} takes no prior, so it can neither start from "
                 f"{name} nor go on after a change to it or to its own rates. Start from its own "

@@ -25,7 +25,8 @@ class Settings(NamedTuple):
 
     def read_now(self, dtype: np.dtype) -> "Settings":
         """With a schedule, or the functions of `Custom`, traced as they are now."""
-        return self._replace(learner=with_traced_functions(self.learner, Use("round", dtype)))
+        learner: Any = with_traced_functions(self.learner, Use("round", dtype))
+        return self._replace(learner=learner)
 
 
 class Origin(NamedTuple):

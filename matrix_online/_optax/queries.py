@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jax import Array, lax
 
 from matrix_online._core.learner import read_state, with_traced_functions
 from matrix_online._core.state import State
@@ -100,7 +100,7 @@ def optax_report(opt_state: Any, learner: DensityLearner) -> Any:
 
     def report(state: Any, origin: Any, spread: Any) -> Report | None:
         if is_learner_state(state) and _fits(learner, state):
-            now = with_traced_functions(learner, Use("bound", state.play.dtype))
+            now: Any = with_traced_functions(learner, Use("bound", state.play.dtype))
             return _report_leaf(now, MatrixState(state, origin, spread))
         return None
 
@@ -136,6 +136,13 @@ def _mean_if_trained(state: MatrixState, param: Array) -> Array:
     def of_matrix(state: MatrixState, param: Array) -> Array:
         assert state.mean is not None
         trained = (state.learner.rounds > 0) & is_rounding_of(param, state.param)
+        if not jnp.iscomplexobj(param):
+            # Half precision may have been widened. A frozen matrix never gets past one round.
+            was_half = (
+                lax.reduce_precision(param, exponent_bits=8, mantissa_bits=10) == param
+            ).all()
+            is_near = is_rounding_of(param.astype(jnp.bfloat16), state.param)
+            trained |= was_half & is_near & (state.learner.rounds > 1)
         return jnp.where(trained, state.mean.astype(param.dtype), param)
 
     def of_stack(_: None, state: MatrixState, param: Array) -> Array:

@@ -164,6 +164,7 @@ def test_bfloat16_parameters_keep_a_float32_state_and_mean_and_do_not_drift():
     mean = mo.eval_params(state, params)
     assert params.dtype == mean.dtype == jnp.bfloat16
     assert state.learners.play.dtype == state.means.dtype == jnp.float32
+    close(mo.eval_params(state, params.astype(jnp.float32)), state.means, 0)
     assert state.learners.rounds == 3000  # rounding never passed for a change from outside
     close(params.astype(float), state.learners.play, 2**-8)
     close([params.astype(float), mean.astype(float)], [TARGET, TARGET], 0.02)
