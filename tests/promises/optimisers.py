@@ -1,6 +1,7 @@
 """The optimisers whose states were saved in the middle of training, beside their parameters.
 
-Each began at a density matrix other than I/d.
+Each began at a density matrix other than I/d. Those of format 2 were saved during a gentle start,
+just after two rejected gradients.
 """
 
 import jax

@@ -65,9 +65,9 @@ def test_a_checkpoint_of_orbax_opens():
 
 
 @pytest.mark.lenient
-@pytest.mark.parametrize("name", optimisers.OPTIMISERS)
-def test_training_goes_on_as_it_would_have(name):
-    contents = saved.recorded(FIRST / f"training-{name}")
+@pytest.mark.parametrize("path", sorted(saved.ROOT.glob("format-*/training-*")), ids=saved.label)
+def test_training_goes_on_as_it_would_have(path):
+    name, contents = path.stem.removeprefix("training-"), saved.recorded(path)
     params = contents["params"]
     blank = optimisers.OPTIMISERS[name].init(params)
     state = flax.serialization.from_state_dict(blank, contents["state"])
