@@ -2,22 +2,26 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.installs, pytest.mark.timeout(1800)]
-
+ROOT = Path(__file__).parents[1]
+JOBS = (ROOT / "tests" / "support" / "jobs.py").read_text(encoding="utf-8")
 ASK_FOR_NATIVE = (
     "import matrix_online as mo; mo.run(mo.Squint(2, method='native'), [[[1, 0], [0, 0]]])"
 )
 
+pytestmark = pytest.mark.timeout(1800)
 
-@pytest.fixture(scope="module")
+
+@pytest.fixture
 def python(tmp_path_factory):
-    """Runs the Python of one new environment, in a folder of its own, and returns the output."""
+    """Runs the Python of a new environment, in a folder of its own, and returns the output."""
     folder = tmp_path_factory.mktemp("install")
     subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
 
@@ -31,21 +35,11 @@ def python(tmp_path_factory):
     return run
 
 
-def install_and_play(python, target, **variables):
-    python("-m", "pip", "uninstall", "--yes", "matrix-online")
-    python("-m", "pip", "install", "--no-compile", target, **variables)
-    assert "scikit-learn" not in python("-m", "pip", "list")
-    learners = json.loads(python("-m", "matrix_online", "--json"))["learners"]
-    assert len(learners) >= 5
-    assert all(0 < score["regret"] <= score["bound"] for score in learners.values())
-
-
-@pytest.fixture
-def git_url(tmp_path, request):
+@pytest.fixture(scope="module")
+def git_url(tmp_path_factory):
     """A new repository with the last commit's files. pip's clone of a shallow one never ends."""
-    folder = tmp_path / "repository"
-    archive = subprocess.check_output(["git", "archive", "HEAD"], cwd=request.config.rootpath)
-    folder.mkdir()
+    folder = tmp_path_factory.mktemp("repository")
+    archive = subprocess.check_output(["git", "archive", "HEAD"], cwd=ROOT)
     subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init", "-q"], ["add", "--force", "."], ["commit", "-q", "-m", "Test"]):
@@ -53,8 +47,27 @@ def git_url(tmp_path, request):
     return f"git+{folder.as_uri()}"
 
 
-def test_a_wheel_that_is_built_from_a_git_url(python, git_url, tmp_path):
-    """pip installs a git URL by way of such a wheel, so one build of the kernel tests both."""
+def install_and_do_each_job(python, url, **variables):
+    python("-m", "pip", "install", "--no-compile", url, **variables)
+    assert "scikit-learn" not in python("-m", "pip", "list")
+    learners = json.loads(python("-m", "matrix_online", "--json"))["learners"]
+    assert len(learners) >= 5
+    assert all(0 < score["regret"] <= score["bound"] for score in learners.values())
+    python("-c", JOBS)
+    python("-m", "pip", "install", "--no-compile", f"matrix-online[sklearn] @ {url}", **variables)
+    python("-c", JOBS, "sklearn")
+
+
+def test_the_jobs_hold_every_call_in_the_readmes_table():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    (table,) = re.findall(r"^\| job \|.*?\n\n", readme, re.MULTILINE | re.DOTALL)
+    calls = set(re.findall(r"\b(?:mo|matrix_online)\.[\w.]*\w", table))
+    assert "mo.run" in calls
+    assert not {call for call in calls if call not in JOBS}
+
+
+@pytest.mark.installs
+def test_a_wheel(python, git_url, tmp_path):
     strict = {"SKBUILD_CMAKE_DEFINE": "KERNEL_STRICT=ON"}
     python("-m", "pip", "wheel", "--no-deps", "-w", tmp_path, git_url, **strict)
     (wheel,) = tmp_path.glob("*.whl")
@@ -62,12 +75,14 @@ def test_a_wheel_that_is_built_from_a_git_url(python, git_url, tmp_path):
     assert "matrix_online/py.typed" in names
     assert all(name.startswith("matrix_online") for name in names)
 
-    install_and_play(python, wheel)
+    install_and_do_each_job(python, wheel.as_uri())
     assert "native" in python("-m", "matrix_online", "--version")
     python("-c", ASK_FOR_NATIVE)
 
 
-def test_the_checkout_with_no_compiler(python, tmp_path, request):
-    install_and_play(python, request.config.rootpath, CXX=str(tmp_path / "missing"))
+@pytest.mark.installs
+def test_a_git_url_with_no_compiler(python, git_url, tmp_path):
+    """The wheel above comes from the same URL, with a compiler."""
+    install_and_do_each_job(python, git_url, CXX=str(tmp_path / "missing"))
     assert "JAX only" in python("-m", "matrix_online", "--version")
     assert "Install a C++17 compiler" in python("-c", ASK_FOR_NATIVE, fails=True)
