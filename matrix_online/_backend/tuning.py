@@ -39,12 +39,21 @@ TABLE = {
 }
 
 
-def block_platforms(kind: str, dim: int, dtype: str) -> list[str]:
-    """The platforms on which "auto" solves rounds in blocks of this kind."""
+BlockKind = Literal["one pass", "sweeps", "rotations"]
+
+# A CPU gains from a block by starting fewer small tasks. That no longer pays once the matrices of a
+# round have more rows than this in all, nor ever for rotations.
+_MOST_BLOCK_ROWS_ON_CPU = 48
+
+
+def block_platforms(kind: BlockKind, matrices: int, dim: int, dtype: str) -> list[str]:
+    """Where "auto" solves rounds in blocks of this kind, with so many matrices for each round."""
+    pays_on_cpu = kind != "rotations" and matrices * dim <= _MOST_BLOCK_ROWS_ON_CPU
     return [
         platform
         for platform, row in TABLE.items()
         if dim <= (row.sweeps if kind == "sweeps" else row.one_pass).get(dtype, 0)
+        and (platform != "cpu" or pays_on_cpu)
     ]
 
 

@@ -1,14 +1,14 @@
 """What a learner remembers, and what passes between a learner and the code that runs it."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from matrix_online._backend.dtypes import real_dtype
-from matrix_online._backend.tuning import NativeJob
+from matrix_online._backend.tuning import BlockKind, NativeJob
 
 
 class State(NamedTuple):
@@ -61,7 +61,7 @@ class Block(NamedTuple):
     """
 
     solve: Callable[[State, Any, Array], tuple[Update, Array]]
-    kind: Literal["one pass", "sweeps"]  # its entry in the tuning table
+    kind: BlockKind  # its entry in the tuning table
     matrices: int = 1  # how many it holds for each round
 
 

@@ -96,11 +96,11 @@ def _path(learner: Learner, work: Workload, machine: Machine) -> Path:
         return "kernel"
     if offered.block is None:
         return _scan_because(f"{type(learner).__name__} {offered.why_no_block}", work.solver)
+    kind, matrices = offered.block.kind, offered.block.matrices
     pays = (
         work.rounds >= tuning.PARALLEL_FROM_ROUNDS
         and work.streams < tuning.PARALLEL_BELOW_STREAMS
-        and machine.platform
-        in tuning.block_platforms(offered.block.kind, learner.dim, work.dtype.name)
+        and machine.platform in tuning.block_platforms(kind, matrices, learner.dim, work.dtype.name)
     )
     return "blocks" if (many and pays) or work.solver == "parallel" else "scan"
 

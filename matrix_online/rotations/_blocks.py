@@ -52,7 +52,7 @@ def blocks(dim: int, learn: Learn, decompose: Decompose, copies: int = 1) -> Fas
         stands = ~failed.any() & (valid.any() | (losses.motion is None))
         return last.update(W, sums)._replace(paid=paid), stands
 
-    return FastPaths(Block(solve, "one pass", copies))
+    return FastPaths(Block(solve, "rotations", copies))
 
 
 def decomposed_sums(S: Array, terms: Array, valid: Array, discount: Scalar | None) -> Svd:
