@@ -69,6 +69,7 @@ nav:
   - Reference:
       - API: api.md
       - Results: results/learners.md
+      - Results for speed: results/speed.md
       - Results of training: results/training.md
       - Results for rotations: results/rotations.md
       - Results for attitude: results/attitude.md

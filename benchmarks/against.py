@@ -3,6 +3,7 @@
 python -m benchmarks.against COMMIT
 """
 
+import functools
 import itertools
 import json
 import os
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,21 +21,33 @@ from benchmarks import streams
 from benchmarks.timing import race
 
 ROOT = Path(__file__).parent.parent
-CASES = list(
-    itertools.product(("float32", "float64", "complex64"), ("Squint", "AdaHedge"), (4, 16, 32))
-)
+CASES = [
+    *itertools.product(["float32"], ("AdaHedge", "Squint", "IProd"), (4, 16, 64)),
+    *itertools.product(("float64", "complex64"), ("AdaHedge", "Squint"), [16]),
+    *itertools.product(["float32"], ("rotations.AdaHedge", "rotations.Tracking"), [3]),
+]
+
+
+def microseconds_a_round(dtype: str, name: str, dim: int) -> float:
+    family, _, kind = name.rpartition(".")
+    learner = getattr(mo.rotations if family else mo, kind)(dim)
+    losses: Any
+    with jax.enable_x64(dtype == "float64"):
+        if family:
+            rounds, losses = (
+                streams.PAIRS_TO_TIME,
+                streams.pairs(streams.PAIRS_TO_TIME, motion=False),
+            )
+            state = mo.run(learner, losses)[0]
+        else:
+            rounds, state = streams.rounds_to_time(learner), streams.warm_state(learner, dtype)
+            losses = jnp.asarray(streams.dense_losses(rounds, dim, 0, dtype))
+        timing = race({"run": functools.partial(mo.run, learner, losses, state=state)}, 3)["run"]
+    return timing.seconds / rounds * 1e6
 
 
 def _times() -> list[float]:
-    found = []
-    for dtype, name, dim in CASES:
-        with jax.enable_x64(dtype == "float64"):
-            learner, rounds = getattr(mo, name)(dim), streams.rounds_to_time(dim)
-            state = streams.warm_state(learner, dtype)
-            losses = jnp.asarray(streams.dense_losses(rounds, dim, 0, dtype))
-            timing = race({"run": lambda: mo.run(learner, losses, state=state)}, 3)["run"]  # noqa: B023
-            found.append(timing.seconds / rounds * 1e6)
-    return found
+    return list(itertools.starmap(microseconds_a_round, CASES))
 
 
 def _compare(commit: str) -> None:
@@ -50,7 +64,7 @@ def _compare(commit: str) -> None:
         environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(built), *sys.path])}
         before = json.loads(subprocess.check_output(python, env=environment))
     for case, old, new in zip(CASES, before, now, strict=True):
-        print(*case, f"{old:.1f} -> {new:.1f} µs a round, {old / new:.1f}x")
+        print(*case, f"{old:.2f} -> {new:.2f} µs a round, {old / new:.1f}x")
 
 
 if __name__ == "__main__":

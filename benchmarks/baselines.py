@@ -47,29 +47,85 @@ def _iprod(xp: Any, constants: Plain, state: Plain, loss: Any) -> tuple[Plain, A
     return (_mix(xp, exponents, rates, masses), exponents), paid
 
 
+# The learners that tune their rate are written for a state whose summed gaps are already positive.
+# Their helpers take one matrix, or a stack with a rate for each.
+
+
+def _soft_maximum(xp: Any, values: Any, rate: Any) -> Any:
+    top = values[..., -1]
+    return top + xp.log(xp.exp(rate[..., None] * (values - top[..., None])).sum(-1)) / rate
+
+
+def _gibbs(xp: Any, values: Any, vectors: Any, rate: Any) -> Any:
+    weights = xp.exp(rate[..., None] * (values - values[..., -1:]))
+    return (vectors * (weights / weights.sum(-1)[..., None])[..., None, :]) @ vectors.conj().mT
+
+
+def _gap(xp: Any, before: Any, after: Any, gaps: Any) -> Any:
+    rate = math.log(after.shape[-1]) / gaps
+    return _soft_maximum(xp, after, rate) - _soft_maximum(xp, before, rate)
+
+
 def _adahedge(xp: Any, constants: Plain, state: Plain, loss: Any) -> tuple[Plain, Any]:
-    """For a state whose summed gaps are already positive."""
     (identity,), (play, total, before, gaps) = constants, state
     paid = _paid(play, loss)
     total = total + (paid * identity - loss)
     after, vectors = xp.linalg.eigh(total)
+    gaps = gaps + _gap(xp, before, after, gaps)
+    return (_gibbs(xp, after, vectors, math.log(len(loss)) / gaps), total, after, gaps), paid
 
-    def soft_maximum(values: Any, rate: Any) -> Any:
-        return values[-1] + xp.log(xp.exp(rate * (values - values[-1])).sum()) / rate
 
-    rate = math.log(len(after)) / gaps
-    gaps = gaps + (soft_maximum(after, rate) - soft_maximum(before, rate))
-    weights = xp.exp(math.log(len(after)) / gaps * (after - after[-1]))
-    return ((vectors * (weights / weights.sum())) @ vectors.conj().mT, total, after, gaps), paid
+def _optimistic(xp: Any, constants: Plain, state: Plain, loss: Any) -> tuple[Plain, Any]:
+    (identity,), (play, total, before, gaps) = constants, state
+    paid = _paid(play, loss)
+    total = total + (paid * identity - loss)
+    after = xp.linalg.eigvalsh(total)
+    gaps = gaps + _gap(xp, before, after, gaps).clip(min=0)
+    values, vectors = xp.linalg.eigh(total - loss)
+    play = _gibbs(xp, values, vectors, math.log(len(loss)) / gaps)
+    return (play, total, after, gaps), paid
+
+
+def _tracking(xp: Any, constants: Plain, state: Plain, loss: Any) -> tuple[Plain, Any]:
+    identity, betas = constants
+    _, plays, totals, before, gaps, weights, mixer_gaps, t = state
+    each_paid = (plays.conj() * loss).real.sum((1, 2))
+    totals = totals + (each_paid[:, None, None] * identity - loss)
+    after, vectors = xp.linalg.eigh(totals)
+    gaps = gaps + _gap(xp, before, after, gaps)
+    plays = _gibbs(xp, after, vectors, math.log(len(loss)) / gaps)
+
+    paid, t = (weights * each_paid).sum(), t + 1
+    rate, share = xp.log(len(betas) * t * t) / mixer_gaps, 1 / (t + 1) ** 2
+    tilted = weights * xp.exp(rate * (paid - each_paid))
+    mixer_gaps = mixer_gaps + xp.log(tilted.sum()) / rate
+    weights = (1 - share) * tilted / tilted.sum() + share / len(betas)
+    copies = plays, betas[:, None, None] * totals, betas[:, None] * after, betas * gaps
+    return ((weights[:, None, None] * plays).sum(0), *copies, weights, mixer_gaps, t), paid
+
+
+def _hedge(xp: Any, constants: Plain, state: Plain, loss: Any) -> tuple[Plain, Any]:
+    play, total, t = state
+    total, t = total - loss, t + 1
+    rate = xp.sqrt(4 * math.log(len(loss)) / (t + 1))
+    values, vectors = xp.linalg.eigh(total)
+    return (_gibbs(xp, values, vectors, rate), total, t), _paid(play, loss)
 
 
 def plain_form(learner: Any, state: mo.State) -> tuple[Callable[..., Any], Plain, Plain]:
     """The plain round, its constants, and the plain state that stands where `state` does."""
     own, real = state.private, np.finfo(state.play.dtype).dtype
-    identity = np.eye(learner.dim, dtype=real)
-    if isinstance(learner, mo.AdaHedge):
+    identity, rounds = np.eye(learner.dim, dtype=real), state.rounds.astype(real)
+    if isinstance(learner, mo.AdaHedge | mo.Optimistic):
         plain = (state.play, own.regret.total, own.spectrum.values, own.gaps.total)
-        return _adahedge, (identity,), plain
+        return _adahedge if isinstance(learner, mo.AdaHedge) else _optimistic, (identity,), plain
+    if isinstance(learner, mo.Tracking):
+        betas = np.append(1 - 0.5 ** np.arange(1, learner.size), 1).astype(real)
+        copies = own.plays, own.copies.regret.total, own.copies.spectrum.values
+        mixer = learner.memory_weights(state), own.ledger.mixer.gaps.total, rounds
+        return _tracking, (identity, betas), (state.play, *copies, own.copies.gaps.total, *mixer)
+    if isinstance(learner, mo.Hedge):
+        return _hedge, (), (state.play, own.regret.total, rounds)
     sums = own.sums
     constants = (identity, learner.grid.rates.astype(real), learner.grid.masses.astype(real))
     if isinstance(learner, mo.Squint):
@@ -108,8 +164,13 @@ def rivals(learner: Any, state: mo.State, losses: jax.Array) -> dict[str, Callab
     return calls
 
 
-def reference_play(learner: Any, state: mo.State, losses: Any) -> np.ndarray:
-    """The last play in double precision, from the same state."""
+def reference_losses(learner: Any, state: mo.State, losses: Any) -> np.ndarray:
+    """Each round's loss in double precision, from the same state."""
     round_, *arguments = plain_form(learner, state)
-    widen = lambda x: np.asarray(x, np.promote_types(x.dtype, float))  # noqa: E731
-    return python_loop(np, round_, *jax.tree.map(widen, (*arguments, losses)))
+    constants, plain, losses = jax.tree.map(
+        lambda x: np.asarray(x, np.promote_types(x.dtype, float)), (*arguments, losses)
+    )
+    paid = np.empty(len(losses))
+    for t, loss in enumerate(losses):
+        plain, paid[t] = round_(np, constants, plain, loss)
+    return paid

@@ -1,5 +1,6 @@
 """The measurements behind `method="auto"` and `solver="auto"`, and how cost grows."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
@@ -13,68 +14,81 @@ import matrix_online as mo
 from benchmarks import streams
 from benchmarks.registry import suite
 from benchmarks.timing import Effort, Row, microseconds, on_cpu, race
-from matrix_online._backend import kernel
+from matrix_online._backend import kernel, tuning
 from matrix_online._linalg.gibbs import gibbs_states
 from matrix_online._linalg.spectral import decompose
 
-DTYPES = ("float32", "float64", "complex64", "complex128")
+
+def _builds() -> list[str]:
+    return [*kernel.instruction_sets(), "none"] if on_cpu() else ["none"]
 
 
 @suite
 def choices(effort: Effort) -> Iterator[Row]:
-    """The explicit choices that could be the best, beside "auto", for one stream in float32."""
-    kinds: tuple[Any, ...] = (mo.Squint, mo.Hedge, mo.AdaHedge, mo.SharedSquint)
-    for kind, dim in itertools.product(kinds, (4, 16) if effort.quick else (4, 16, 64)):
-        state, rounds = streams.warm_state(kind(dim)), max(streams.rounds_to_time(dim), 1024)
-        losses = jnp.asarray(streams.dense_losses(rounds, dim, 0))
-        methods = ["matmul" if kind in (mo.Squint, mo.Hedge) else "eigh"]
-        methods += ["native"] if on_cpu() and kernel.available() else []
-        # On a CPU, the sweeps of Squint's parallel solver lose by more as d grows.
-        solvers = ("scan",) if on_cpu() and kind is mo.Squint and dim > 4 else ("scan", "parallel")
-        run = functools.partial(mo.run, losses=losses, state=state)
-        calls = {"auto": functools.partial(run, kind(dim))} | {
-            f"{method} {solver}": functools.partial(run, kind(dim, method=method), solver=solver)
-            for method, solver in itertools.product(methods, solvers)
-        }
-        yield {"learner": kind.__name__, "dim": dim, "us": microseconds(race(calls, 3), rounds)}
+    """ "auto" on each build against the plain path, on pure noise, which is its worst case."""
+    kinds: tuple[Any, ...] = (mo.AdaHedge, mo.Tracking, mo.Hedge, mo.Squint)
+    for kind, dim in itertools.product(kinds, (4,) if effort.quick else (4, 32)):
+        yield compare_builds(kind(dim))
+
+
+def compare_builds(learner: Any) -> Row:
+    state, rounds = streams.warm_state(learner, pure_noise=True), tuning.PARALLEL_FROM_ROUNDS
+    losses = jnp.asarray(streams.dense_losses(rounds, learner.dim, 0, pure_noise=True))
+    fewer = losses[: streams.plain_rounds_to_time(learner)]
+    plain = dataclasses.replace(learner, method="eigh")
+    scan = functools.partial(mo.run, plain, fewer, state=state, solver="scan")
+    us = microseconds(race({"eigh scan": scan}, 3), len(fewer))
+    us |= microseconds(
+        race({"step": lambda: jax.lax.scan(learner.step, state, fewer)}, 3), len(fewer)
+    )
+    for build in _builds():
+        with kernel.use(build):
+            run = functools.partial(mo.run, learner, losses, state=state)
+            us |= microseconds(race({build: run}, 2), rounds)
+    return {"learner": type(learner).__name__, "dim": learner.dim, "us": us}
 
 
 @suite
 def kernels(effort: Effort) -> Iterator[Row]:
-    """Each job by each method, near the sizes where the best method changes."""
-    rates, extra = 0.5 ** np.arange(1, 13), ["native"] if on_cpu() and kernel.available() else []
-    for dtype, dim in itertools.product(DTYPES, (16,) if effort.quick else (64, 128, 256, 512)):
-        with jax.enable_x64(dtype in ("float64", "complex128")):
-            total = 1000 * streams.dense_losses(1, dim, 0, dtype)  # as at round 10^4
-            copies = max(1, (256 // dim) ** 2)
-            grid = np.tile(rates[:, None, None] * total, (max(1, copies // 4), 1, 1, 1))
-            single = np.tile(total / 32, (copies, 1, 1, 1))
-            jobs = {
-                "12 Gibbs states": (_gibbs_in_turn, grid, ["eigh", "matmul"]),
-                "one Gibbs state": (_gibbs_in_turn, single, ["eigh", "matmul"]),
-                "one decomposition": (_decompose_in_turn, single, ["eigh"]),
-            }
-            for job, (function, stacks, methods) in jobs.items():
-                given = jnp.asarray(stacks, dtype)
-                calls = {m: functools.partial(function, given, m) for m in methods + extra}
-                us = microseconds(race(calls, 1 if dim > 256 else 2), len(stacks))
-                yield {"job": job, "dtype": dtype, "dim": dim, "us": us}
+    """Each job of the kernel against `eigh`, at the largest size at which "auto" takes it."""
+    jobs: tuple[Any, ...] = ("decompose", "gibbs", "lanes")
+    for build, dtype in itertools.product(_builds()[:-1], ("float32", "complex128")):
+        with kernel.use(build), jax.enable_x64(dtype == "complex128"):
+            for job in jobs:
+                dim = 16 if effort.quick else tuning.largest_native_dim(job, dtype, build)
+                us = time_job(job, dtype, dim)
+                yield {"job": job, "build": build, "dtype": dtype, "dim": dim, "us": us}
+
+
+def time_job(job: str, dtype: str, dim: int) -> dict[str, float]:
+    """For one matrix, or for one round of AdaHedge on pure noise."""
+    count = min(max(2**17 // dim**2, 2), 1000)
+    noise = streams.dense_losses(max(count, 120 if job == "lanes" else 0), dim, 0, dtype, True)
+    stack = jnp.asarray(30 * noise[:count], dtype)  # as large as an exponent at round 10^4
+    in_turn = _gibbs_in_turn if job == "gibbs" else _decompose_in_turn
+    calls = {method: functools.partial(in_turn, stack, method) for method in ("eigh", "native")}
+    if job != "lanes":
+        return microseconds(race(calls, 2), count)
+    learner = mo.AdaHedge(dim, method="native")
+    run = functools.partial(mo.run, learner, jnp.asarray(noise), state=learner.init(dtype))
+    us = microseconds(race({"eigh": calls["eigh"]}, 2), count)
+    return us | microseconds(race({"native": run}, 1), len(noise))
 
 
 @functools.partial(jax.jit, static_argnames="method")
-def _gibbs_in_turn(stacks: jax.Array, method: Any) -> Any:
-    return jax.lax.map(lambda stack: gibbs_states(stack, method), stacks)
+def _gibbs_in_turn(stack: jax.Array, method: Any) -> Any:
+    return jax.lax.map(lambda matrix: gibbs_states(matrix[None], method), stack)
 
 
 @functools.partial(jax.jit, static_argnames="method")
-def _decompose_in_turn(stacks: jax.Array, method: Any) -> Any:
-    return jax.lax.map(lambda stack: decompose(stack[0], method), stacks)
+def _decompose_in_turn(stack: jax.Array, method: Any) -> Any:
+    return jax.lax.map(lambda matrix: decompose(matrix, method), stack)
 
 
 @suite
 def growth(effort: Effort) -> Iterator[Row]:
     """Squint at d = 16: the cost of a round against the grid's size and the rounds seen."""
-    dim, rounds = 16, streams.rounds_to_time(16)
+    dim, rounds = 16, 4096
     losses = jnp.asarray(streams.dense_losses(rounds, dim, 0))
     calls = {}
     for size in (3, 6, 12, 24):
@@ -83,7 +97,7 @@ def growth(effort: Effort) -> Iterator[Row]:
         calls[f"K = {size}"] = functools.partial(mo.run, learner, losses, state=state)
     learner = mo.Squint(dim)
     state = learner.init()
-    for seen in (0, 10**4, 10**5, 10**6):
+    for seen in (0, 10**4, 10**5):
         seeds = range(int(state.rounds) // 1000, seen // 1000)
         state = mo.run(
             learner, (streams.dense_losses(1000, dim, 1 + i) for i in seeds), state=state
@@ -95,8 +109,8 @@ def growth(effort: Effort) -> Iterator[Row]:
 @suite
 def low_rank(effort: Effort) -> Iterator[Row]:
     """The losses I - xx^T as `LowRank` and as matrices, from the start."""
-    for kind, dim in itertools.product((mo.Squint, mo.Hedge), (64, 256)):
-        rounds = streams.rounds_to_time(dim)
+    for kind, dim in itertools.product((mo.AdaHedge, mo.Squint), (16, 64)):
+        rounds = streams.rounds_to_time(kind(dim))
         x = jnp.asarray(streams.unit_rows(rounds, np.ones(dim), 0))[:, :, None]
         forms = {"dense": jnp.eye(dim) - x * x.mT, "low rank": mo.LowRank(x, -1, 1)}
         calls = {name: functools.partial(mo.run, kind(dim), form) for name, form in forms.items()}

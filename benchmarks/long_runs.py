@@ -33,13 +33,15 @@ def _near_tie(seed: int) -> np.ndarray:
 @suite
 def accuracy(effort: Effort) -> Iterator[Row]:
     chunks = 2 if effort.quick else 100
-    kinds: tuple[Any, ...] = (mo.Squint, mo.IProd, mo.SharedSquint, mo.Hedge, mo.AdaHedge)
+    kinds: tuple[Any, ...] = (mo.AdaHedge, mo.Tracking, mo.Optimistic, mo.Hedge, mo.Squint)
     for name, chunk in {"strong direction": _one_strong_direction, "near tie": _near_tie}.items():
-        for kind in kinds[:1] if effort.quick else kinds:
+        slow = (mo.IProd, mo.SharedSquint) if name == "near tie" else ()
+        losses = np.concatenate([chunk(seed) for seed in range(chunks)])
+        for kind in kinds[:1] if effort.quick else kinds + slow:
             learner, plays, row = kind(4), [], {}
             for dtype in ("float32", "float64"):
                 with jax.enable_x64(dtype == "float64"):
-                    state, _ = mo.run(learner, map(chunk, range(chunks)), state=learner.init(dtype))
+                    state, _ = mo.run(learner, losses, state=learner.init(dtype))
                     plays.append(np.asarray(state.play))
                     row[dtype] = {
                         "regret": float(learner.regret(state)),

@@ -78,11 +78,12 @@ def _plot() -> Figure:
         rows = results.get("one_stream", {"rows": []})["rows"]
         for learner in dict.fromkeys(row["learner"] for row in rows):
             points = [(r["dim"], tables.speed_up(r)) for r in rows if r["learner"] == learner]
-            axes.semilogx(*zip(*points, strict=True), "o-", label=f"{learner}, {device}")
+            axes.loglog(*zip(*points, strict=True), "o-", label=f"{learner}, {device}")
     axes.axhline(1, color="grey", linestyle="--", label="the fastest plain baseline")
-    axes.set_xticks([4, 16, 32, 64, 256], ["4", "16", "32", "64", "256"])
+    axes.set_xticks([4, 8, 16, 32, 64, 256], ["4", "8", "16", "32", "64", "256"])
     axes.minorticks_off()
-    axes.set(xlabel="dimension d", ylabel="speed-up (higher is better)", ylim=(0, None))
-    axes.set_title("mo.run in float32, after 10,000 rounds")
-    axes.legend()
+    axes.set(xlabel="dimension d", ylabel="speed-up (higher is better)")
+    axes.set_yticks([1, 3, 10, 30], ["1x", "3x", "10x", "30x"])
+    axes.set_title("mo.run in float32")
+    axes.legend(fontsize="small", ncols=2)
     return figure

@@ -1,4 +1,4 @@
-"""The learners against the plain baselines: one stream, and a sweep of 64."""
+"""The learners against the plain baselines: one stream, a sweep of 64, and rotations."""
 
 import functools
 import itertools
@@ -13,99 +13,100 @@ import matrix_online as mo
 from benchmarks import baselines, streams
 from benchmarks.products import products_in_a_round
 from benchmarks.registry import suite
-from benchmarks.timing import Effort, Row, microseconds, on_cpu, product_rate, race
+from benchmarks.timing import Effort, Row, on_cpu, product_rate, race
 from matrix_online._backend import kernel
 
-KINDS: tuple[Any, ...] = (mo.Squint, mo.IProd, mo.AdaHedge)
+KINDS: tuple[Any, ...] = (mo.AdaHedge, mo.Tracking, mo.Optimistic, mo.Hedge, mo.Squint, mo.IProd)
+FEW_KINDS: tuple[Any, ...] = (mo.AdaHedge, mo.Tracking, mo.Squint)
 STREAMS = 64
 
 
 @suite
 def one_stream(effort: Effort) -> Iterator[Row]:
-    """float32, with the other ways to run beside `mo.run`."""
-    rows, peak = [], 0.0
-    for dim, kind in itertools.product(effort.sizes, KINDS):
-        learner = kind(dim)
-        state = streams.warm_state(learner)
-        rows.append(_time_one(learner, state, effort.repeats, other_ways=True))
-        if kind is not mo.AdaHedge:
-            rows[-1]["products"] = products_in_a_round(learner, state)
-        peak = max(peak, product_rate("float32"))  # a shared machine is seldom at its best
-    for row in rows:
-        if "products" in row:
-            # A product that is known to be Hermitian needs d^3 operations, half of the usual.
-            rate = row["products"] * row["dim"] ** 3 / (row["us"]["run"] * 1e-6)
-            row |= {"share_of_peak": rate / peak, "peak_flops": peak}
-        yield row
+    """float32. On pure noise no direction is best, which is the lanes' worst case."""
+    cases = [(kind, False) for kind in KINDS] + [(mo.AdaHedge, True)]
+    for dim, (kind, noise) in itertools.product(effort.sizes, cases):
+        yield time_one(kind(dim), "float32", noise, effort.repeats)
 
 
 @suite
 def other_dtypes(effort: Effort) -> Iterator[Row]:
-    sizes = [dim for dim in effort.sizes if dim <= 64]
-    for dtype, dim, kind in itertools.product(("float64", "complex64"), sizes, KINDS):
+    for dtype, dim, kind in itertools.product(("float64", "complex64"), (4, 32), FEW_KINDS):
         with jax.enable_x64(dtype == "float64"):
-            yield _time_one(kind(dim), streams.warm_state(kind(dim), dtype), 3, other_ways=False)
+            yield time_one(kind(dim), dtype, False, 3)
 
 
-def _time_one(learner: Any, state: mo.State, repeats: int, other_ways: bool) -> Row:
-    rounds = streams.rounds_to_time(learner.dim)
-    losses = jnp.asarray(streams.dense_losses(rounds, learner.dim, 0, state.play.dtype.name))
+def time_one(learner: Any, dtype: str, noise: bool, repeats: int) -> Row:
+    state, rounds = streams.warm_state(learner, dtype, noise), streams.rounds_to_time(learner)
+    losses = jnp.asarray(streams.dense_losses(rounds, learner.dim, 0, dtype, noise))
     # The baselines are slow, and their cost for a round does not depend on the number of rounds.
-    fewer = losses[: rounds // (4 if isinstance(learner, mo.AdaHedge) else 8)]
-    plain = baselines.rivals(learner, state, fewer)
+    fewer = losses[: streams.plain_rounds_to_time(learner)]
+    fewest = fewer[:100]
+    plain = baselines.rivals(learner, state, fewest)
+    plain["jax"] = baselines.rivals(learner, state, fewer)["jax"]
 
-    def run(learner: Any, losses: Any = losses) -> Any:
-        return mo.run(learner, losses, state=state)[0].play
-
-    ours = {"run": lambda: run(learner)}
-    if other_ways:
-        in_jax = type(learner)(learner.dim, method="matmul" if hasattr(learner, "grid") else "eigh")
-        ours["step"] = lambda: jax.lax.scan(learner.step, state, losses)[0].play
-        ours["pure JAX"] = lambda: run(in_jax)
-    jax.clear_caches()  # so that the first call compiles
-    timings = race(ours | plain, repeats)
-    us = microseconds({name: timings[name] for name in ours}, rounds)
-    us |= microseconds({name: timings[name] for name in plain}, len(fewer))
-
-    reference = baselines.reference_play(learner, state, fewer)
-    error = float(np.abs(np.asarray(run(learner, fewer)) - reference).max())
-    if other_ways and on_cpu():
-        for name in kernel.instruction_sets()[1:]:
-            with kernel.use(name):
-                us |= microseconds(race({name: ours["run"]}, 3), rounds)
-    return _label(learner, state) | {
-        "us": us,
-        "compile_seconds": timings["run"].compile_seconds,
-        "error": error,
-    }
+    timings = race({"run": lambda: mo.run(learner, losses, state=state)} | plain, repeats)
+    counts = {"run": rounds, "jax": len(fewer)}
+    us = {name: t.seconds / counts.get(name, len(fewest)) * 1e6 for name, t in timings.items()}
+    paid = np.asarray(timings["run"].result[1].loss)[: len(fewest)]
+    error = np.abs(paid - baselines.reference_losses(learner, state, fewest)).max()
+    row = _label(learner, state, noise) | {"us": us, "error": float(error)}
+    if isinstance(learner, mo.Squint | mo.IProd) and dtype == "float32":
+        # A product that is known to be Hermitian needs d^3 operations, half of the usual.
+        products = products_in_a_round(learner, state)
+        rate = products * learner.dim**3 / (us["run"] * 1e-6)
+        row |= {"products": products, "share_of_peak": rate / product_rate(dtype)}
+    return row
 
 
 @suite
 def sweep(effort: Effort) -> Iterator[Row]:
     """Every stream starts from the same warm state, and sees losses of its own."""
-    for dim, kind in itertools.product((4, 16) if effort.quick else (4, 16, 64), KINDS):
-        learner = kind(dim)
+    for dim, kind in itertools.product((4, 16), FEW_KINDS):
+        learner, rounds = kind(dim), 250
         state = streams.warm_state(learner)
-        rounds = streams.rounds_to_time(dim) // STREAMS
-        losses = streams.dense_losses(STREAMS * rounds, dim, 0)
-        stacked = jnp.asarray(losses.reshape(STREAMS, rounds, dim, dim))
+        losses = streams.dense_losses(STREAMS * rounds, dim, 0).reshape(STREAMS, rounds, dim, dim)
+        ours = functools.partial(_last_play, learner, state)
+        plain = functools.partial(baselines.jax_scan, *baselines.plain_form(learner, state))
+        given = {"run": (ours, losses), "jax": (plain, losses[:, :10])}
         calls = {
-            name: functools.partial(jax.jit(jax.vmap(one)), stacked)
-            for name, one in _single_runs(learner, state).items()
+            name: functools.partial(jax.jit(jax.vmap(one)), jnp.asarray(stack))
+            for name, (one, stack) in given.items()
         }
-        yield _label(learner, state) | {"us": microseconds(race(calls, 3), STREAMS * rounds)}
+        us = {
+            name: timing.seconds / (STREAMS * given[name][1].shape[1]) * 1e6
+            for name, timing in race(calls, 3).items()
+        }
+        yield _label(learner, state, False) | {"us": us}
 
 
-def _single_runs(learner: Any, state: mo.State) -> dict[str, Any]:
+def _last_play(learner: Any, state: mo.State, losses: Any) -> jax.Array:
+    return mo.run(learner, losses, state=state)[0].play
+
+
+@suite
+def rotations_at_once(effort: Effort) -> Iterator[Row]:
+    """At n = 3, "auto" against one round after another."""
+    kinds: tuple[Any, ...] = (mo.rotations.AdaHedge, mo.rotations.Tracking)
+    for kind, motion in itertools.product(kinds, (False, True)):
+        learner, pairs = kind(3, motion=motion), streams.pairs(streams.PAIRS_TO_TIME, motion)
+        fewer = jax.tree.map(lambda array: array[:8192], pairs)
+        run = functools.partial(mo.run, learner, state=mo.run(learner, fewer)[0])
+        calls = {
+            "run": functools.partial(run, pairs),
+            "scan": functools.partial(run, fewer, solver="scan"),
+        }
+        timings = race(calls, 3)
+        us = {
+            "run": timings["run"].seconds / len(pairs.x) * 1e6,
+            "scan": timings["scan"].seconds / len(fewer.x) * 1e6,
+        }
+        yield {"learner": f"rotations.{kind.__name__}", "motion": motion, "us": us}
+
+
+def _label(learner: Any, state: mo.State, noise: bool) -> Row:
     return {
-        "run": lambda losses: mo.run(learner, losses, state=state)[0].play,
-        "jax": functools.partial(baselines.jax_scan, *baselines.plain_form(learner, state)),
-    }
-
-
-def _label(learner: Any, state: mo.State) -> Row:
-    return {
-        "learner": type(learner).__name__,
+        "learner": type(learner).__name__ + (", on pure noise" if noise else ""),
         "dim": learner.dim,
         "dtype": state.play.dtype.name,
         "after_rounds": int(state.rounds),

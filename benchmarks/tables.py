@@ -54,34 +54,51 @@ def _stacked(*parts: list[list[Any]]) -> str:
     return markdown(parts[0][0], (line for part in parts for line in part[1:]))
 
 
-def _ratios(rows: list[Row], label: str, name: str) -> list[list[Any]]:
-    """The speed-up of one of our ways to run, over the fastest baseline."""
-    present = [row for row in rows if name in row["us"]]
-    return by_dim({label: present}, lambda r: times(speed_up(r, name)))
+@table
+def headline_table(rows: list[Row]) -> str:
+    """The learners that the manual recommends, and Squint."""
+    shown = ("AdaHedge", "Tracking", "Optimistic", "Squint")
+    return speed_ups_table([r for r in rows if r["learner"] in shown and r["dim"] not in (8, 32)])
 
 
 @table
-def headline_table(rows: list[Row]) -> str:
-    return _stacked(_ratios(rows, "", "run"))
+def speed_ups_table(rows: list[Row]) -> str:
+    return _stacked(by_dim({"": rows}, lambda r: times(speed_up(r))))
 
 
 @table
 def one_stream_table(rows: list[Row]) -> str:
-    header = ["learner", "d", "`run`, µs", "fastest baseline", "its µs", "speed-up"]
+    return _stacked(
+        by_dim({"": rows}, lambda r: r["us"]["run"]),
+        by_dim({"plain": rows}, lambda r: r["us"][fastest_baseline(r)]),
+    )
+
+
+@table
+def errors_table(rows: list[Row]) -> str:
+    return f"In that run, no round's loss was off by more than {max(r['error'] for r in rows):.0e}."
+
+
+@table
+def products_table(rows: list[Row]) -> str:
+    counted = [row for row in rows if "products" in row]
+    return _stacked(
+        by_dim({"products": counted}, lambda r: r["products"]),
+        by_dim({"share of peak": counted}, lambda r: f"{r['share_of_peak']:.0%}"),
+    )
+
+
+@table
+def rotations_at_once_table(rows: list[Row]) -> str:
     return markdown(
-        [*header, "compile, s", "error", "products", "share of peak"],
+        ["learner", "weights and motion", '`"auto"`, µs', '`"scan"`, µs', "speed-up"],
         (
             [
                 r["learner"],
-                r["dim"],
+                "yes" if r["motion"] else "no",
                 r["us"]["run"],
-                BASELINES[fastest_baseline(r)],
-                r["us"][fastest_baseline(r)],
-                f"**{times(speed_up(r))}**",
-                f"{r['compile_seconds']:.1f}",
-                r["error"],
-                r.get("products", ""),
-                f"{r['share_of_peak']:.0%}" if "share_of_peak" in r else "",
+                r["us"]["scan"],
+                times(r["us"]["scan"] / r["us"]["run"]),
             ]
             for r in rows
         ),
@@ -94,46 +111,32 @@ def kernel_table(rows: list[Row]) -> str:
 
 
 @table
-def other_ways_table(rows: list[Row]) -> str:
-    ways = {
-        "step": "`lax.scan(step)`",
-        "avx2": "AVX2 kernel",
-        "baseline": "baseline kernel",
-        "pure JAX": "no kernel",
-    }
-    return _stacked(*(_ratios(rows, label, name) for name, label in ways.items()))
-
-
-@table
 def other_dtypes_table(rows: list[Row]) -> str:
     cases = {row["dtype"]: [r for r in rows if r["dtype"] == row["dtype"]] for row in rows}
     return _stacked(by_dim(cases, lambda r: times(speed_up(r))))
 
 
 @table
-def sweep_table(rows: list[Row]) -> str:
-    return _stacked(_ratios(rows, "", "run"))
-
-
-@table
 def choices_table(rows: list[Row]) -> str:
-    def line(row: Row) -> list[Any]:
-        best = min((name for name in row["us"] if name != "auto"), key=row["us"].get)
-        return [row["learner"], row["dim"], row["us"]["auto"], best, row["us"][best]]
-
+    ways = {"avx512": "AVX-512", "avx2": "AVX2", "baseline": "baseline", "none": "no kernel"}
+    ways = {name: ways[name] for name in ways if name in rows[0]["us"]}
+    ways["step"] = "`lax.scan(step)`"
     return markdown(
-        ["learner", "d", '`"auto"`', "best explicit choice", "its time"], map(line, rows)
+        ["learner", "d", *ways.values()],
+        (
+            [r["learner"], r["dim"], *(times(r["us"]["eigh scan"] / r["us"][way]) for way in ways)]
+            for r in rows
+        ),
     )
 
 
 @table
 def kernels_table(rows: list[Row]) -> str:
-    methods = ("eigh", "matmul", "native")
     return markdown(
-        ["job", "dtype", "d", *methods],
+        ["build", "dtype", "job", "d", "`eigh`, µs", "kernel, µs"],
         (
-            [r["job"], r["dtype"], r["dim"], *(r["us"].get(method, "") for method in methods)]
-            for r in sorted(rows, key=lambda row: row["job"])
+            [r["build"], r["dtype"], r["job"], r["dim"], r["us"]["eigh"], r["us"]["native"]]
+            for r in rows
         ),
     )
 

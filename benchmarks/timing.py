@@ -1,6 +1,7 @@
 """Timing rivals in turns, so that a change in the machine's load hits them alike."""
 
 import dataclasses
+import functools
 import statistics
 import time
 import timeit
@@ -21,11 +22,11 @@ class Effort:
 
     @property
     def repeats(self) -> int:
-        return 3 if self.quick else 9
+        return 3 if self.quick else 5
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return (4, 16) if self.quick else (4, 16, 32, 64, 256) + (() if on_cpu() else (1024,))
+        return (4, 16) if self.quick else (4, 8, 16, 32, 64, 256) + (() if on_cpu() else (1024,))
 
 
 def on_cpu() -> bool:
@@ -56,15 +57,26 @@ def microseconds(timings: dict[str, Timing], rounds: int) -> dict[str, float]:
 
 
 def _once(call: Callable[[], Any]) -> tuple[float, Any]:
-    time.sleep(0.12)  # the last rival's BLAS threads spin for about this long
+    _wait_until_idle()
     start = time.perf_counter()
     result = jax.block_until_ready(call())
     return time.perf_counter() - start, result
 
 
+def _wait_until_idle() -> None:
+    """The last rival's BLAS threads may go on spinning for a tenth of a second."""
+    pause = 0.01
+    for _ in range(30):
+        before = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - before < pause / 5:
+            return
+
+
+@functools.cache
 def product_rate(dtype: str) -> float:
     """Floating-point operations a second, in the fastest of many full-precision products."""
-    size, tries = (512, 1000) if on_cpu() else (8192, 10)
+    size, tries = (512, 500) if on_cpu() else (8192, 10)
     a = jnp.ones((size, size), dtype)
     product = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
     seconds = timeit.repeat(lambda: product(a).block_until_ready(), number=1, repeat=tries)

@@ -5,21 +5,21 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
-from benchmarks import baselines, rotations, streams, tomography
+from benchmarks import baselines, rotations, speed, streams, tomography
 from tests.support import data
 from tests.support.checking import close
 
 pytestmark = pytest.mark.lenient
 
 
-@pytest.mark.parametrize("kind", [mo.Squint, mo.IProd, mo.AdaHedge])
+@pytest.mark.parametrize("kind", speed.KINDS)
 def test_the_density_baselines_play_as_the_library_does(kind):
     learner, losses = kind(4), jnp.asarray(streams.dense_losses(60, 4, 0))
     state = mo.run(learner, losses[:30])[0]
-    expected = mo.run(learner, losses[30:], state=state)[0].play
+    expected, history = mo.run(learner, losses[30:], state=state)
     for rival in baselines.rivals(learner, state, losses[30:]).values():
-        close(rival(), expected)
-    close(baselines.reference_play(learner, state, losses[30:]), expected)
+        close(rival(), expected.play)
+    close(baselines.reference_losses(learner, state, losses[30:]), history.loss)
 
 
 @pytest.mark.parametrize("dim", [3, 5])
