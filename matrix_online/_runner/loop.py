@@ -110,7 +110,7 @@ def _calls(job: Job, state: State, stream: Stream) -> Iterator[_Call]:
             began, most = time.perf_counter(), min(max(pace.rounds, plan.least), plan.chunk)
             phase = played % recorder.every if recorder else 0
             count = min(_up_to_a_record(most, phase, recorder), length - start)
-            chunk = padded_chunk(items, start, count, plan, stage)
+            chunk = padded_chunk(items, start, plan, stage)
             play = functools.partial(
                 _play, learner, source, recorder, state, chunk, np.int32(phase), plan=plan
             )

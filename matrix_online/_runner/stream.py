@@ -149,19 +149,19 @@ def length_of(arrays: Any) -> int:
     return length
 
 
-def padded_chunk(items: Any, start: int, count: int, plan: Plan, stage: Stage) -> Any:
-    """`count` staged items from `start`, padded to a chunk. No more of a memory map is read."""
+def padded_chunk(items: Any, start: int, plan: Plan, stage: Stage) -> Any:
+    """A chunk of staged items from `start`, padded at the end. No more of a memory map is read."""
     size = plan.chunk
 
     def on_device(array: Any) -> Any:
         if isinstance(array, jax.Array):
             return take(array, start, size)
-        return array[np.minimum(np.arange(start, start + size), start + count - 1)]
+        return array[np.minimum(np.arange(start, start + size), len(array) - 1)]
 
     leaves = jax.tree.leaves(items)
     if any(isinstance(x, jax.Array) and (not plan.on_cpu or is_key(x)) for x in leaves):
         return stage(jax.tree.map(on_device, items))
-    staged = stage(jax.tree.map(lambda x: np.asanyarray(x)[start : start + count], items))
+    staged = stage(jax.tree.map(lambda x: np.asanyarray(x)[start : start + size], items))
     return jax.tree.map(lambda x: _padded(x, size), staged)
 
 
