@@ -5,12 +5,15 @@ no format number, so the new layout must differ from the old one in the path of 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from matrix_online._core.learner import Learner
 from matrix_online._saving.stored import Arrays, Stored
+from matrix_online.pca import _upgrades as pca
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Migration(NamedTuple):
@@ -20,7 +23,27 @@ class Migration(NamedTuple):
     upgrade: Callable[[Stored, Learner], Stored]  # of one state, never a stack
 
 
-MIGRATIONS: tuple[Migration, ...] = ()  # the oldest first
+def _lacks_window(arrays: Arrays, learner: Learner) -> bool:
+    return pca.lacks_window(arrays)
+
+
+def _with_window(stored: Stored, learner: Any) -> Stored:
+    return stored._replace(arrays=pca.with_window(stored.arrays, learner.rank))
+
+
+def _with_window_and_forgetting(stored: Stored, learner: Any) -> Stored:
+    """The default was `forget=False`, so such a state opens under either setting."""
+    stored = _with_window(stored, learner)
+    if not (learner.forget and pca.mixes_by_adahedge(stored.arrays)):
+        return stored
+    arguments = stored.arguments and stored.arguments | {"forget": np.array(True)}
+    return stored._replace(arrays=pca.with_fixed_share(stored.arrays), arguments=arguments)
+
+
+MIGRATIONS: tuple[Migration, ...] = (  # the oldest first
+    Migration("SketchedPCA", 1, _lacks_window, _with_window),
+    Migration("StreamingPCA", 1, _lacks_window, _with_window_and_forgetting),
+)
 
 
 def migrated(stored: Stored, learner: Learner) -> Stored:

@@ -1,8 +1,9 @@
-"""The PCA family: how rows are read, and the queries that every PCA learner answers."""
+"""The PCA family: the queries that every PCA learner answers."""
 
 import abc
 import dataclasses
-from typing import Any, NoReturn
+import functools
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -10,63 +11,47 @@ import numpy as np
 from jax import Array
 
 from matrix_online._backend.transforms import is_traced, no_derivative
+from matrix_online._backend.tuning import default_platform
 from matrix_online._core import fields
-from matrix_online._core.faults import Fault, first_fault
 from matrix_online._core.learner import Learner, read_state
-from matrix_online._core.losses import LossFormat, Screened
 from matrix_online._core.state import State
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import as_floats, check_castable, shaped
-from matrix_online._linalg.arrays import adjoint, matmul
-from matrix_online._linalg.spectral import decompose
-from matrix_online.pca._moments import Moments, Rows
+from matrix_online._linalg.arrays import adjoint, matmul, squared_size
+from matrix_online._linalg.sums import Sum
+from matrix_online.pca._following import Linalg, follow
+from matrix_online.pca._graded import graded_basis, left_singular
+from matrix_online.pca._rows import RowLosses, Rows
 from matrix_online.pca._signs import with_positive_peaks
 
+_STATES_IN_A_STEP = 3  # the old one, the new one, and about as much to work in
+_LINALG = Linalg(left_singular, graded_basis)
 
-@dataclasses.dataclass(frozen=True)
-class RowLosses(LossFormat):
-    """A row `(dim,)`, or a batch `(n, dim)`. A learner sees `Rows`."""
 
-    dim: int
-    has_derivatives: bool = True  # only they could carry a NaN out of a rejected round
-
-    def read(self, name: str, value: Any, leading: tuple[str, ...]) -> Any:
-        if leading and isinstance(value, list) and not value:
-            value = np.zeros((0, self.dim))
-        rows = shaped(name, value, (*leading, self.dim), (*leading, "n", self.dim))
-        return rows[..., None, :] if rows.ndim == len(leading) + 1 else rows
-
-    def stage(self, losses: Any, dtype: np.dtype) -> Rows:
-        return Rows.split(losses, dtype)
-
-    def screen(self, loss: Rows, dtype: np.dtype) -> Screened:
-        parts = jax.tree.map(lambda part: part.astype(dtype), loss._replace(count=None))
-        # x - x is 0 or NaN. On a CPU its sum is several times faster than `isfinite(x).all()`.
-        finite = jnp.isfinite((parts.leading - parts.leading).sum())
-        if self.has_derivatives:
-            parts = jax.tree.map(lambda part: jnp.where(finite, part, 0), parts)
-        fault = first_fault((finite, Fault.NOT_FINITE))
-        return Screened.whole(parts._replace(count=loss.count), fault)
-
-    def example(self) -> Rows:
-        return Rows(np.zeros((1, self.dim), np.float32))
+class Axes(NamedTuple):
+    mean: Sum
+    components: Array
+    variances: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PCALearner(Learner):
     """A learner whose loss is a row `(dim,)` or a batch `(n, dim)`.
 
-    The private part of its state has a field `moments`.
+    The private part of its state has the fields `moments` and `window`.
     """
 
     rank: int = fields.converted(
         lambda name, value, learner: arguments.integer(name, value, 1, learner.dim - 1), static=True
     )
+    _: dataclasses.KW_ONLY
+    center: bool = fields.flag(True)
 
-    def components(self, state: State, *, whole_stream: bool = False) -> Array:
-        """Orthonormal rows `(rank, dim)`, as in scikit-learn, for the stream as it is now.
+    def components(self, state: State, *, whole_stream: bool = True) -> Array:
+        """Orthonormal rows `(rank, dim)`, as in scikit-learn, for all rows so far.
 
-        With `whole_stream`, here and in the other queries, they are those of all rows so far.
+        With `whole_stream=False`, here and in the other queries, the components and the mean are
+        those of the stream as it is now.
 
         Examples:
             >>> import matrix_online as mo
@@ -75,10 +60,12 @@ class PCALearner(Learner):
             >>> print(*(f"{x:.2f}" for x in pca.components(state)[0]))
             0.60 0.80
         """
-        return self._principal_axes(read_state(self, state), bool(whole_stream))[0]
+        return self._axes(read_state(self, state), bool(whole_stream)).components
 
-    def explained_variance(self, state: State, *, whole_stream: bool = False) -> Array:
+    def explained_variance(self, state: State, *, whole_stream: bool = True) -> Array:
         """The variance of all N rows so far along each component, over N - 1, largest first.
+
+        With `whole_stream=False` it is the mean square over the last 100 rows, in any order.
 
         Examples:
             >>> import matrix_online as mo
@@ -87,9 +74,9 @@ class PCALearner(Learner):
             >>> print(f"{pca.explained_variance(state)[0]:.1f}")
             50.0
         """
-        return self._principal_axes(read_state(self, state), bool(whole_stream))[1]
+        return self._axes(read_state(self, state), bool(whole_stream)).variances
 
-    def transform(self, state: State, X: Any, *, whole_stream: bool = False) -> Array:
+    def transform(self, state: State, X: Any, *, whole_stream: bool = True) -> Array:
         """The coordinates of a row or of rows: `(rank,)` or `(n, rank)`.
 
         Before any row is accepted this raises a `ValueError`, or gives NaN under a trace.
@@ -101,13 +88,12 @@ class PCALearner(Learner):
             >>> print(f"{pca.transform(state, [106, 108])[0]:.1f}")
             10.0
         """
-        components = self.components(state, whole_stream=whole_stream)
+        axes = self._axes(read_state(self, state), bool(whole_stream))
         X = shaped("X", X, (self.dim,), ("n", self.dim))
-        check_castable("X", X, components.dtype)
-        rows = Rows.split(X, components.dtype)
-        return _if_fitted(state, _coordinates(state.private.moments, components, rows))
+        check_castable("X", X, state.play.dtype)
+        return _if_fitted(state, _coordinates(axes, Rows.split(X, state.play.dtype)))
 
-    def inverse_transform(self, state: State, Z: Any, *, whole_stream: bool = False) -> Array:
+    def inverse_transform(self, state: State, Z: Any, *, whole_stream: bool = True) -> Array:
         """The rows that have these coordinates. Like `transform`, it needs an accepted row.
 
         Examples:
@@ -117,10 +103,10 @@ class PCALearner(Learner):
             >>> print(*(f"{x:.1f}" for x in pca.inverse_transform(state, [10])))
             106.0 108.0
         """
-        components = self.components(state, whole_stream=whole_stream)
+        axes = self._axes(read_state(self, state), bool(whole_stream))
         Z = shaped("Z", Z, (self.rank,), ("n", self.rank))
-        check_castable("Z", Z, components.dtype)
-        return _if_fitted(state, _rows_at(state.private.moments, components, as_floats(Z)))
+        check_castable("Z", Z, state.play.dtype)
+        return _if_fitted(state, _rows_at(axes, as_floats(Z)))
 
     # What a final class supplies, beside `_start`, `_update` and `_regret`.
 
@@ -129,21 +115,51 @@ class PCALearner(Learner):
         """The bound on the regret, in the caller's units."""
 
     @abc.abstractmethod
-    def _subspace(self, private: Any, whole_stream: Array | bool) -> tuple[Array, Array]:
-        """Orthonormal columns `(dim, rank)` that span the components, and the scatter of all rows
-        in that basis `(rank, rank)`, in the unit of the moments."""
+    def _top_rows(self, private: Any) -> Array:
+        """The components of all rows, `(rank, dim)`, each as long as its singular value in the unit
+        of the moments. The short ones may be far from orthogonal to the long ones, by rounding."""
 
     # What the family supplies.
 
-    @jax.jit
-    def _principal_axes(self, state: State, whole_stream: Array | bool) -> tuple[Array, Array]:
-        """The basis of the subspace in which the scatter is diagonal, and the variances."""
+    def _check_room(self, private: Any) -> None:
+        """Raises if the process cannot have the memory for a step, where XLA would hang.
+
+        `_start` is traced, so nothing has been allocated yet, and the trial writes to no page.
+        """
+        size = _STATES_IN_A_STEP * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(private))
+        try:
+            np.empty(size if default_platform() == "cpu" else 0, np.uint8)
+        except MemoryError:
+            raise ValueError(
+                f"A step of this {type(self).__name__}, with dim={self.dim:,}, would take "
+                f"{size / 2**30:,.0f} GiB, which is more than this process may have. SketchedPCA "
+                "takes the least memory, and less at a lower rank."
+            ) from None
+
+    @functools.partial(jax.jit, static_argnames="whole_stream")
+    def _axes(self, state: State, whole_stream: bool) -> Axes:
         private = no_derivative(state.private)
-        span, scatter = self._subspace(private, whole_stream)
-        sums, turn = decompose(scatter)
-        components = with_positive_peaks(matmul(span, turn).T[::-1])
-        variances = jnp.maximum(sums[::-1], 0) / jnp.maximum(private.moments.rows.total - 1, 1)
-        return components, private.moments.in_callers_units(variances)
+        (count, mean, _), window = private.moments, private.window
+        rows = self._top_rows(private)
+        components = graded_basis(rows.T).T
+        if whole_stream:
+            sums = squared_size((rows * components.conj()).sum(1))
+            variances = private.moments.in_callers_units(sums / jnp.maximum(count.total - 1, 1))
+        else:
+            offset = mean.total - window.origin - mean.excess
+            with jax.default_matmul_precision("highest"):
+                offset, components, deviations = follow(
+                    window.rows,
+                    jnp.maximum(count.total, 1),
+                    offset,
+                    components,
+                    _LINALG,
+                    self.center,
+                )
+            mean, variances = Sum(window.origin, -offset), deviations**2
+        # Before any row there is no mean, and so the transforms give NaN.
+        mean = mean._replace(total=jnp.where(count.total > 0, mean.total, jnp.nan))
+        return Axes(mean, with_positive_peaks(components), variances)
 
     @property
     def _losses(self) -> RowLosses:
@@ -158,24 +174,22 @@ class PCALearner(Learner):
 
 
 @jax.jit
-def _coordinates(moments: Moments, components: Array, rows: Rows) -> Array:
-    centred = jax.tree.map(jnp.atleast_2d, rows).minus(moments.mean)
-    coordinates = matmul(centred, adjoint(components))
-    coordinates = coordinates[0] if rows.leading.ndim == 1 else coordinates
-    return jnp.where(moments.rows.total > 0, coordinates, jnp.nan)
+def _coordinates(axes: Axes, rows: Rows) -> Array:
+    centred = jax.tree.map(jnp.atleast_2d, rows).minus(axes.mean)
+    coordinates = matmul(centred, adjoint(axes.components))
+    return coordinates[0] if rows.leading.ndim == 1 else coordinates
 
 
 @jax.jit
-def _rows_at(moments: Moments, components: Array, coordinates: Array) -> Array:
-    rows = matmul(coordinates.astype(components.dtype), components)
-    rows += jnp.broadcast_to(moments.mean.total, rows.shape)
-    return jnp.where(moments.rows.total > 0, rows, jnp.nan)
+def _rows_at(axes: Axes, coordinates: Array) -> Array:
+    rows = matmul(coordinates.astype(axes.components.dtype), axes.components)
+    return rows + jnp.broadcast_to(axes.mean.total - axes.mean.excess, rows.shape)
 
 
 def _if_fitted(state: State, answer: Array) -> Array:
     if not is_traced(answer) and not state.private.moments.rows.total:
         raise ValueError(
-            f"This state has accepted no row ({state.rejected} batches were rejected), so it has "
+            f"This state has accepted no row ({state.rejected} were rejected), so it has "
             "no components yet. Use the state that step or run returns for valid rows."
         )
     return answer

@@ -20,8 +20,8 @@ from matrix_online._rules.gaps import Gaps
 from matrix_online._rules.mixers import AdaHedgeMixer, FixedShareMixer
 from matrix_online.pca import _capping as capping
 
-_DISCOUNTS = (1.0, 0.98, 0.9)  # for each row
-_COUNT = len(_DISCOUNTS) + 1
+DISCOUNTS = (1.0, 0.98, 0.9)  # for each row
+_COUNT = len(DISCOUNTS) + 1
 _WHOLE, _CAPPED = 0, -1  # the two experts that use the whole scatter C
 
 
@@ -38,7 +38,7 @@ class Experts(NamedTuple):
     def fresh(cls, dim: int, rank: int, dtype: np.dtype, forget: bool) -> "Experts":
         real, identity = real_dtype(dtype), jnp.eye(dim, dtype=dtype)
         return cls(
-            Sum.zeros((len(_DISCOUNTS), dim, dim), dtype),
+            Sum.zeros((len(DISCOUNTS), dim, dim), dtype),
             Spectrum(jnp.zeros(dim, real), identity),
             jnp.stack(_COUNT * [identity * (rank / dim)]),
             FixedShareMixer.fresh(_COUNT, real).log_weights
@@ -70,7 +70,7 @@ class Experts(NamedTuple):
         clock = (rounds,) if isinstance(mixer, FixedShareMixer) else ()
         leads, mixing_gaps = mixer.after(paid - missed, trace(loss), *clock)
 
-        decays = jnp.exp(rows.astype(paid.dtype) * np.log(_DISCOUNTS).astype(paid.dtype))
+        decays = jnp.exp(rows.astype(paid.dtype) * np.log(DISCOUNTS).astype(paid.dtype))
         scatters = self.scatters.times(decays).plus(loss[None])
         spectra = jax.vmap(spectral.decompose)(scatters.total)
         followers = jax.vmap(spectral.top_projector, (0, 0, None))(scatters.total, spectra, rank)
@@ -103,15 +103,3 @@ class Experts(NamedTuple):
         opening = jnp.abs(capping.opening_gap(self.spectrum.values, discarded))
         gaps = self.capped_gaps.total
         return 2 * discarded * jnp.where(gaps > 0, gaps, opening)
-
-    def leading_scatter(self, count: Array) -> Array:
-        """The scatter of the expert that the mixer trusts most, after `count` rows."""
-        scatters = self.scatters.total
-        if isinstance(self.leads, Sum):
-            # C gets a head start of one mean row, so that early noise decides nothing.
-            leads, head_start = self.leads.total, trace(scatters[_WHOLE]) / jnp.maximum(count, 1)
-            whole = jnp.maximum(leads[_WHOLE], leads[_CAPPED]) + head_start
-        else:  # C has the weights of both its experts
-            leads = self.leads
-            whole = jnp.logaddexp(leads[_WHOLE], leads[_CAPPED])
-        return scatters[leads[:_CAPPED].at[_WHOLE].set(whole).argmax()]

@@ -9,56 +9,10 @@ from jax import Array, lax
 
 from matrix_online._backend.dtypes import epsilon, real_dtype
 from matrix_online._backend.transforms import varying_like
-from matrix_online._inputs.arrays import as_floats
+from matrix_online._core.faults import Fault, first_fault
 from matrix_online._linalg.arrays import power_of_two_below, scale
 from matrix_online._linalg.sums import Sum
-
-
-class Rows(NamedTuple):
-    """A batch `(n, d)`, on its way into a state.
-
-    Attributes:
-        leading: The rows, in no more than the state's precision.
-        trailing: What that cast lost of wider input. It keeps the digits of rows whose mean is far
-            larger than their spread.
-        count: If given, only so many rows are real. The rest are zeros, which pad batches of many
-            sizes to one shape.
-    """
-
-    leading: Any
-    trailing: Any = None
-    count: Any = None
-
-    @classmethod
-    def split(cls, rows: Any, dtype: np.dtype) -> "Rows":
-        rows = as_floats(rows)
-        if rows.dtype == dtype or epsilon(rows.dtype) >= epsilon(dtype):
-            return cls(rows)
-        narrow = dtype if jnp.iscomplexobj(rows) else real_dtype(dtype)
-        with np.errstate(all="ignore"):  # the screen rejects rows that overflow
-            leading = rows.astype(narrow)
-            trailing = (rows - leading.astype(rows.dtype)).astype(narrow)
-            # An entry that underflows stays above 0, so that `underflows` can see it.
-            vanished = (leading == 0) & (rows != 0)
-            return cls(leading + vanished.astype(narrow) * jnp.finfo(narrow).tiny, trailing)
-
-    def size(self) -> Array:
-        """The number of real rows."""
-        return jnp.int32(len(self.leading) if self.count is None else self.count)
-
-    def without_padding(self, values: Array) -> Array:
-        """An array of the shape of the rows, with zeros where they are padding."""
-        if self.count is None:
-            return values
-        return jnp.where(jnp.arange(len(values), dtype=jnp.int32)[:, None] < self.count, values, 0)
-
-    def minus(self, origin: Sum) -> Array:
-        """Each row less the origin. The large parts cancel before the small ones are added."""
-        dtype = origin.total.dtype
-        small = origin.excess[None, :]
-        if self.trailing is not None:
-            small = small + self.trailing.astype(dtype)
-        return self.without_padding((self.leading.astype(dtype) - origin.total[None, :]) + small)
+from matrix_online.pca._rows import Rows
 
 
 class Moments(NamedTuple):
@@ -82,27 +36,33 @@ class Moments(NamedTuple):
         return lax.optimization_barrier(squares * self.unit) * self.unit  # unit^2 may overflow
 
 
-def absorb(old: Moments, rows: Rows, center: bool) -> tuple[Moments, Array]:
-    """The new moments, and the centred rows Y in the new unit. The scatter grows by Y^T conj(Y).
+def pooling_share(seen: Any, size: Any) -> Any:
+    """How much of a batch's mean offset to take off its rows, so that they add the right scatter.
 
     Let n rows follow N, with the mean offset o from the old mean, and let r = n / (N + n). Pooling
     two groups adds their scatter about the old mean, less n r o o^H. Taking c o off each row
     removes n (2c - c^2) o o^H, and 2c - c^2 = r for c = r / (1 + sqrt(1 - r)).
     """
+    return size / (seen + size) / (1 + (seen / (seen + size)) ** 0.5)
+
+
+def absorb(old: Moments, rows: Rows, center: bool) -> tuple[Moments, Array]:
+    """The new moments, and centred rows Y in the new unit. The scatter grows by Y^T conj(Y)."""
     seen = old.rows.total
     size = rows.size().astype(seen.dtype)
     mean = old.mean
     if center:  # any origin will do for the first batch, and a near one loses no digits
-        mean = optax.tree.where(seen == 0, Sum(rows.leading[0], jnp.zeros_like(mean.excess)), mean)
+        mean = optax.tree.where(seen == 0, Sum(rows.first(), jnp.zeros_like(mean.excess)), mean)
     deviations = rows.minus(mean)
     unit = jnp.maximum(old.unit, power_of_two_below(jnp.abs(lax.stop_gradient(deviations)).max()))
     centred = scale(1 / unit, deviations)
 
     if center:
-        offset, share = scale(1 / size, centred.sum(0)), size / (seen + size)
+        some = jnp.maximum(size, 1)  # if no row is valid, the offset is 0
+        offset, share = scale(1 / some, centred.sum(0)), some / (seen + some)
         mean = mean.plus(scale(unit, scale(share, offset)))
-        pull = share / (1 + jnp.sqrt(seen / (seen + size)))
-        centred = rows.without_padding(centred - scale(pull, offset)[None, :])
+        pull = pooling_share(seen, some)
+        centred = rows.masked(centred - scale(pull, offset)[None, :])
     return Moments(old.rows.plus(size), mean, unit), centred
 
 
@@ -115,8 +75,8 @@ def conversion(old_unit: Array, new_unit: Array) -> Array:
     return jnp.where(factor**2 < epsilon(factor.dtype) ** 3, 0, factor)
 
 
-def underflows(moments: Moments, rows: Rows) -> Array:
-    """Whether the rows are not all 0, yet they and the stream so far are too small for the dtype.
+def underflow_fault(moments: Moments, rows: Rows) -> Array:
+    """A fault if the rows are not all 0, yet they and the stream are too small for the dtype.
 
     XLA flushes subnormal numbers to 0, so deviations would lose their digits near that limit.
     """
@@ -124,11 +84,12 @@ def underflows(moments: Moments, rows: Rows) -> Array:
     stream = jnp.maximum(jnp.abs(moments.mean.total).max(), moments.unit)
 
     def tiny_rows() -> Array:
-        parts = lax.stop_gradient(rows.leading)
+        parts = lax.stop_gradient(rows.masked(rows.leading))
         if jnp.iscomplexobj(parts):
             parts = jnp.stack([parts.real, parts.imag])
         bits = lax.bitcast_convert_type(parts, jnp.dtype(f"int{8 * parts.dtype.itemsize}"))
         # The bits after the sign show a subnormal number, which `parts != 0` would miss.
         return (jnp.abs(parts).max() < floor) & (bits << 1 != 0).any()
 
-    return lax.cond(stream < floor, tiny_rows, lambda: varying_like(jnp.bool_(False), rows))
+    too_small = lax.cond(stream < floor, tiny_rows, lambda: varying_like(jnp.bool_(False), rows))
+    return first_fault((~too_small, Fault.UNDERFLOW))

@@ -2,21 +2,21 @@
 
 B (m rows) sketches the whole stream, and F (k rows) its recent past. Each has orthogonal rows,
 longest first. A fold stacks a sketch on the centred rows Y, and works on the small Gram matrix of
-that stack. It never divides by a singular value, which keeps it safe in float32. docs/pca.md proves
-what B guarantees.
+that stack. It never divides by a singular value, which keeps it safe in float32. F serves only the
+play. docs/theory/pca.md proves what B guarantees.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from matrix_online._backend.dtypes import epsilon, real_dtype
-from matrix_online._backend.platforms import one_at_a_time
 from matrix_online._backend.transforms import varying_like
 from matrix_online._linalg.arrays import adjoint, matmul, scale, squared_size
 from matrix_online._linalg.spectral import decompose, in_bases
+from matrix_online.pca._graded import left_singular_by_gram, orthonormal_basis
 from matrix_online.pca._signs import with_positive_peaks
 
 _POWER_STEPS = 3
@@ -45,7 +45,7 @@ class Sketch(NamedTuple):
         B, F = scale(factor, self.whole), scale(factor, self.recent)
         return Sketch(B, F, factor**2 * self.shrinkage, factor**2 * self.scores)
 
-    def fold(self, Y: Array, count: Array, memory: int) -> "Sketch":
+    def fold(self, Y: Array, count: Array, memory: Array | int) -> "Sketch":
         """Takes in the first `count` rows of Y; the others are 0.
 
         F discounts by 1 - 1/memory for each row.
@@ -57,7 +57,7 @@ class Sketch(NamedTuple):
 
         errors = jnp.stack([_distance(G, rank, size), _distance(H, rank, rank)])
         decay = (1 - 1 / (_SCORE_MEMORY * memory)) ** n
-        whole_mix, delta = _shrink(G, size)
+        whole_mix, delta = _shrink(G, left_singular_by_gram(G, [B, Y], rank), size)
         recent_mix = _follow(H, rank, n, 1 - 1 / memory)
         return Sketch(
             whole=_mixed(whole_mix, B, Y),
@@ -66,9 +66,14 @@ class Sketch(NamedTuple):
             scores=decay * self.scores + errors,
         )
 
-    def leader(self, whole_stream: Array | bool = False) -> Array:
-        """The k rows that span the components: those of F if it has lately been clearly better."""
-        follows = jnp.logical_not(whole_stream) & (self.scores[1] < _FOLLOW_BELOW * self.scores[0])
+    def fold_buffer(self, buffer: Array, waiting: Array) -> "Sketch":
+        """Takes in the first `waiting` rows of the buffer."""
+        is_waiting = jnp.arange(len(buffer), dtype=jnp.int32)[:, None] < waiting
+        return self.fold(jnp.where(is_waiting, buffer, 0), waiting, memory=len(buffer))
+
+    def leader(self) -> Array:
+        """The k rows that span the play: those of F if it has lately been clearly better."""
+        follows = self.scores[1] < _FOLLOW_BELOW * self.scores[0]
         return jnp.where(follows, self.recent, self.whole[: len(self.recent)])
 
     def directions(self) -> Array:
@@ -92,30 +97,34 @@ class Sketch(NamedTuple):
         return (delta * sines - gaps * sines**2 + 10 * eps * a[:rank]).sum()
 
 
-@one_at_a_time
-def orthonormal_basis(columns: Array) -> Array:
-    """By Householder QR, which completes the basis where the columns are dependent or 0."""
-    return jnp.linalg.qr(columns)[0]
+def block_size(rank: int) -> int:
+    """The number of rows that are folded in at once."""
+    return max(4 * rank, 32)
 
 
-def _shrink(G: Array, size: int) -> tuple[Array, Array]:
+def shrink_factors(squares: Any, delta: Any) -> Any:
+    """They take delta off the later half of these squared lengths. NumPy arrays serve too."""
+    xp = squares.__array_namespace__()
+    left = xp.maximum(squares - delta, 0) / xp.where(squares > 0, squares, 1)
+    return xp.where(np.arange(len(squares)) < len(squares) // 2, 1, xp.sqrt(left))
+
+
+def _shrink(G: Array, eigenpairs: tuple[Array, Array], size: int) -> tuple[Array, Array]:
     """Frequent Directions that shrinks only the later half of the rows, and by how much it does.
 
     With G = U diag(a) U^H for the stack Z, the new B is the first m rows of U^H Z. Those of the
     later half each lose delta = a_(m+1) of their squared length (Desai, Ghashami and Phillips,
     2016, with alpha = 1/2).
     """
-    values, vectors = decompose(G, "auto")
-    a, kept, dropped = values[::-1][:size], vectors[:, ::-1][:, :size], vectors[:, :-size]
+    U, values = eigenpairs
+    a, kept, dropped = values[:size], U[:, :size], U[:, size:]
     # Small eigenvalues are noisy by eps a_1. Gershgorin's bound on the dropped block equals
     # a_(m+1) in exact arithmetic, and also covers what an inexact U really drops.
     delta = jnp.abs(in_bases(G, dropped, dropped)).sum(1).max()
-    shrunk = jnp.sqrt(jnp.maximum(1 - _ratio(delta, jnp.maximum(a, delta)), 0))
-    factors = jnp.where(np.arange(size) < size // 2, 1, shrunk)
-    return scale(factors, with_positive_peaks(adjoint(kept))), delta
+    return scale(shrink_factors(a, delta), with_positive_peaks(adjoint(kept))), delta
 
 
-def _follow(H: Array, rank: int, count: Array, discount: float) -> Array:
+def _follow(H: Array, rank: int, count: Array, discount: Array | float) -> Array:
     """The top k directions of the discounted stack, by a few steps of subspace iteration."""
     block = len(H) - rank
     ages = jnp.maximum(count - 1 - jnp.arange(block, dtype=count.dtype), 0)

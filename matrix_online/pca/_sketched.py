@@ -10,14 +10,15 @@ from jax import Array, lax
 
 from matrix_online._backend.transforms import refusing_derivatives, varying_like
 from matrix_online._core import fields
-from matrix_online._core.faults import Fault, first_fault
 from matrix_online._core.learner import read_state
 from matrix_online._core.state import State, Update
 from matrix_online._inputs import arguments
 from matrix_online._linalg.arrays import adjoint, matmul, scale, squared_size
-from matrix_online.pca._base import PCALearner, RowLosses
-from matrix_online.pca._moments import Moments, Rows, absorb, conversion, underflows
-from matrix_online.pca._sketch import Sketch, orthonormal_basis
+from matrix_online.pca._base import PCALearner
+from matrix_online.pca._moments import Moments, absorb, conversion, underflow_fault
+from matrix_online.pca._rows import Rows
+from matrix_online.pca._sketch import Sketch, block_size
+from matrix_online.pca._window import Window
 
 _no_derivative = refusing_derivatives(
     "SketchedPCA has no derivatives: use jax.lax.stop_gradient on its rows, or StreamingPCA."
@@ -29,11 +30,7 @@ class SketchedState(NamedTuple):
     sketch: Sketch  # in the unit of the moments, as the buffer is
     buffer: Array  # centred rows that wait for a fold
     waiting: Array  # how many rows of the buffer are in use
-
-
-def block_size(rank: int) -> int:
-    """The number of rows that are folded in at once."""
-    return max(4 * rank, 32)
+    window: Window = None  # type: ignore[assignment]  # the pickles of release 0.2 have none
 
 
 def _read_size(name: str, value: Any, learner: PCALearner) -> int | None:
@@ -45,9 +42,8 @@ class SketchedPCA(PCALearner):
     """PCA of a stream of wide rows, in memory and time that grow linearly with their length.
 
     It takes rows and answers queries as `StreamingPCA` does. In place of the scatter it keeps m
-    rows that sketch the whole stream, and `rank` rows that follow its recent past. New rows wait in
-    a buffer of max(4 rank, 32), and are folded in a block at a time; a query counts them too. The
-    state is O(dim m), and so is the time for a row.
+    rows that sketch the whole stream. New rows wait in a buffer of max(4 rank, 32), and are folded
+    in a block at a time; a query counts them too. The state is O(dim m), and so is a row's time.
 
     `step` returns the `(rank, dim)` directions that led at the last fold: orthonormal rows, or 0
     while there are too few. A batch loses its squared distance from their span, after centring.
@@ -76,78 +72,68 @@ class SketchedPCA(PCALearner):
 
     dim: int = fields.dim(most=2**31 - 1)  # no array is dim x dim
     _: dataclasses.KW_ONLY
-    center: bool = fields.flag(True)
     size: int | None = fields.converted(_read_size, None, static=True)
 
     _saved_name = "SketchedPCA"
 
-    @property
-    def _losses(self) -> RowLosses:
-        return RowLosses(self.dim, has_derivatives=False)  # which saves copies of a wide batch
-
     def _start(self, dtype: np.dtype) -> tuple[Array, SketchedState]:
         sketch = Sketch.empty(self.dim, self.rank, self.size or max(3 * self.rank, 24), dtype)
         buffer = jnp.zeros((block_size(self.rank), self.dim), dtype)
-        own = SketchedState(Moments.empty(self.dim, dtype), sketch, buffer, jnp.int32(0))
+        window = Window.empty(self.dim, self.rank, dtype)
+        own = SketchedState(Moments.empty(self.dim, dtype), sketch, buffer, jnp.int32(0), window)
+        self._check_room(own)
         return jnp.zeros((self.rank, self.dim), dtype), own
 
     def _update(self, state: State, loss: Rows) -> Update:
         """Folds the waiting rows if the batch does not fit beside them, and then each full block of
-        the batch. The rest waits. A padded batch is at most one block, and all of it waits."""
+        the batch. The rest waits."""
         state, loss = _no_derivative((state, loss))
         own, V = varying_like((state.private, state.play), state, loss)
-        length, block = len(loss.leading), len(own.buffer)
-        paid = jnp.zeros_like(own.moments.unit)
-        if not length:
-            return Update(V, own, paid, first_fault())
-        # A deviation from the mean can be twice as large as any entry, and the play would not
-        # show that overflow.
-        fits = jnp.abs(loss.leading).max() < jnp.finfo(paid.dtype).max / 2
-        too_small = underflows(own.moments, loss)
-        fault = first_fault((fits, Fault.OVERFLOW), (~too_small, Fault.UNDERFLOW))
+        block, size, paid = len(own.buffer), loss.size(), jnp.zeros_like(own.moments.unit)
+        if loss.length == 0:
+            return Update(V, own, paid)
 
         def fold_waiting_rows() -> tuple[Sketch, Array, Array]:
             sketch = _with_waiting_rows(own)
             return sketch, sketch.directions(), jnp.zeros_like(own.waiting)
 
-        overfull = (own.waiting > 0) & (own.waiting + loss.size() > block)
+        overfull = (own.waiting > 0) & (own.waiting + size > block)
         sketch, play, waiting = lax.cond(
             overfull, fold_waiting_rows, lambda: (own.sketch, V, own.waiting)
         )
         own = own._replace(sketch=sketch, waiting=waiting)
 
-        full = length // block * block if loss.count is None else 0
-        if full:
-            blocks = jax.tree.map(lambda x: x[:full].reshape(-1, block, self.dim), loss)
-            own, paid = self._fold_blocks(own, blocks, V, memory=length)
-            play = own.sketch.directions()
-        if full < length:
-            rest = jax.tree.map(lambda x: x[full:], loss) if full else loss
-            moments, Y = absorb(own.moments, rest, self.center)
-            paid += moments.in_callers_units(_squared_distance(Y, V))
-            own = _append(own, moments, Y, rest.size())
-        return Update(play, own, paid, fault)
+        folded, room = size // block * block, loss.at_most(block)
+        if room == block:
+            own, paid = self._fold_blocks(own, loss, V)
+            play = jnp.where(folded > 0, own.sketch.directions(), play)
+        moments, Y = absorb(own.moments, loss.part(folded, room, size), self.center)
+        paid += moments.in_callers_units(_squared_distance(Y, V))
+        own = _append(own, moments, Y, size - folded)._replace(window=own.window.after(loss))
+        return Update(play, own, paid, underflow_fault(state.private.moments, loss))
 
     def _fold_blocks(
-        self, own: SketchedState, blocks: Rows, V: Array, memory: int
+        self, own: SketchedState, batch: Rows, V: Array
     ) -> tuple[SketchedState, Array]:
-        """Folds in full blocks while no row waits, and adds up their distances from V."""
+        """Folds in each full block while no row waits, and adds up their distances from V."""
+        block, size = len(own.buffer), batch.size()
+        memory = size.astype(own.moments.unit.dtype)
 
-        def fold(carry: tuple[Moments, Sketch], rows: Rows) -> tuple[tuple[Moments, Sketch], Array]:
-            old, sketch = carry
-            moments, Y = absorb(old, rows, self.center)
+        def fold(
+            index: Array, carry: tuple[Moments, Sketch, Array]
+        ) -> tuple[Moments, Sketch, Array]:
+            old, sketch, paid = carry
+            moments, Y = absorb(old, batch.part(index * block, block, size), self.center)
             sketch = sketch.rescaled(conversion(old.unit, moments.unit))
-            paid = moments.in_callers_units(_squared_distance(Y, V))
-            return (moments, sketch.fold(Y, rows.size(), memory)), paid
+            paid += moments.in_callers_units(_squared_distance(Y, V))
+            return moments, sketch.fold(Y, jnp.int32(block), memory), paid
 
-        (moments, sketch), paid = lax.scan(fold, (own.moments, own.sketch), blocks)
-        return own._replace(moments=moments, sketch=sketch), paid.sum()
+        start = own.moments, own.sketch, jnp.zeros_like(own.moments.unit)
+        moments, sketch, paid = lax.fori_loop(jnp.int32(0), size // block, fold, start)
+        return own._replace(moments=moments, sketch=sketch), paid
 
-    def _subspace(self, private: SketchedState, whole_stream: Array | bool) -> tuple[Array, Array]:
-        sketch = _sketch_of_all_rows(private)
-        span = orthonormal_basis(sketch.leader(whole_stream).T)
-        B = matmul(sketch.whole, span.conj())
-        return span, matmul(B.T, B.conj())
+    def _top_rows(self, private: SketchedState) -> Array:
+        return _sketch_of_all_rows(private).whole[: self.rank]
 
     def _regret(self, state: State, comparator: Array | None) -> NoReturn:
         raise NotImplementedError(
@@ -159,7 +145,7 @@ class SketchedPCA(PCALearner):
         return jnp.full_like(state.private.moments.unit, jnp.inf)
 
     def excess_bound(self, state: State) -> Array:
-        """How much more squared error the `whole_stream` components can have than batch PCA.
+        """How much more squared error the components of all rows can have than batch PCA.
 
         Both errors are summed over all rows so far, about their mean. The bound is proved for any
         rows, and has an allowance for rounding that grows with their number.
@@ -175,8 +161,7 @@ class SketchedPCA(PCALearner):
 
 
 def _with_waiting_rows(own: SketchedState) -> Sketch:
-    Y = Rows(own.buffer, count=own.waiting).without_padding(own.buffer)
-    return own.sketch.fold(Y, own.waiting, memory=len(Y))
+    return own.sketch.fold_buffer(own.buffer, own.waiting)
 
 
 def _sketch_of_all_rows(own: SketchedState) -> Sketch:
@@ -184,12 +169,13 @@ def _sketch_of_all_rows(own: SketchedState) -> Sketch:
 
 
 def _append(own: SketchedState, moments: Moments, Y: Array, count: Array) -> SketchedState:
-    """Writes Y after the waiting rows. Padding that does not fit is left out."""
+    """Writes Y after the waiting rows."""
     factor = conversion(own.moments.unit, moments.unit)
     source = jnp.arange(len(own.buffer), dtype=jnp.int32) - own.waiting
     shifted = jnp.take(Y, source, axis=0, mode="clip")
     buffer = jnp.where(source[:, None] < 0, scale(factor, own.buffer), shifted)
-    return SketchedState(moments, own.sketch.rescaled(factor), buffer, own.waiting + count)
+    sketch = own.sketch.rescaled(factor)
+    return SketchedState(moments, sketch, buffer, own.waiting + count, own.window)
 
 
 def _squared_distance(Y: Array, V: Array) -> Array:

@@ -8,30 +8,37 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from matrix_online._backend.dtypes import epsilon
 from matrix_online._core import fields
-from matrix_online._core.faults import Fault, first_fault, first_of, unless_finite
+from matrix_online._core.faults import first_of, unless_finite
 from matrix_online._core.state import State, Update
-from matrix_online._linalg.arrays import matmul
-from matrix_online._linalg.spectral import decompose, in_bases
+from matrix_online._linalg.arrays import matmul, scale
 from matrix_online.pca._base import PCALearner
 from matrix_online.pca._experts import Experts
-from matrix_online.pca._moments import Moments, Rows, absorb, conversion, underflows
+from matrix_online.pca._graded import top_rows_of_scatter
+from matrix_online.pca._moments import Moments, absorb, conversion, underflow_fault
+from matrix_online.pca._rows import Rows
 from matrix_online.pca._sampling import sample_projector
+from matrix_online.pca._window import Window
+
+_NARROW_RANGE = 1e-2  # the experts' own eigenvalues are accurate down to this share of the largest
 
 
 class PCAState(NamedTuple):
     moments: Moments
     experts: Experts
+    window: Window = None  # type: ignore[assignment]  # the pickles of release 0.2 have none
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class StreamingPCA(PCALearner):
-    """PCA of a stream of raw rows, which follows the stream as it changes. Nothing to tune.
+    """PCA of a stream of raw rows: of all so far, or of the recent ones. Nothing to tune.
 
     `step` takes a row `(dim,)` or a batch `(n, dim)`, and returns the expected projector P. A
     batch adds L to the scatter about the running mean, and loses tr((I - P) L). P mixes four
-    experts: batch PCA with three lengths of memory, and capped matrix AdaHedge. With
-    `whole_stream=True` the queries give exact batch PCA of all rows.
+    experts: batch PCA with three lengths of memory, and capped matrix AdaHedge. The queries
+    give exact batch PCA of all rows. A row that is not finite is dropped, and counted in
+    `state.rejected`; the rest of its batch is learnt.
 
     `bound` is a guarantee on the regret of P against batch PCA of the whole stream, for any rows.
     It says nothing of `components`. A step costs three eigendecompositions and O(n dim^2), so
@@ -41,8 +48,8 @@ class StreamingPCA(PCALearner):
         dim: The length of a row, at least 2.
         rank: The number of components, from 1 to dim - 1.
         center: Whether to take the running mean off the rows.
-        forget: False mixes the experts by AdaHedge, which trusts the best of the whole past. True
-            mixes them by fixed share, which follows a change quickly even after a long calm.
+        forget: True mixes the experts by fixed share, so that P follows a change quickly even after
+            a long calm. False mixes them by AdaHedge, which trusts the best of the whole past.
 
     Examples:
         >>> import matrix_online as mo
@@ -57,46 +64,50 @@ class StreamingPCA(PCALearner):
         Logarithmic in the Dimension", for the capping.
     """
 
-    center: bool = fields.flag(True)
-    forget: bool = fields.flag(False)
+    forget: bool = fields.flag(True)
 
     _saved_name = "StreamingPCA"
 
     def _start(self, dtype: np.dtype) -> tuple[Array, PCAState]:
         experts = Experts.fresh(self.dim, self.rank, dtype, self.forget)
-        return experts.projectors[0], PCAState(Moments.empty(self.dim, dtype), experts)
+        window = Window.empty(self.dim, self.rank, dtype)
+        own = PCAState(Moments.empty(self.dim, dtype), experts, window)
+        self._check_room(own)
+        return experts.projectors[0], own
 
     def _update(self, state: State, loss: Rows) -> Update:
-        old, experts = state.private
-        if not len(loss.leading):
+        old, experts, window = state.private
+        if loss.length == 0:
             return Update(state.play, state.private, jnp.zeros_like(old.unit))
         moments, Y = absorb(old, loss, self.center)
         L = matmul(Y.T, Y.conj())
         experts = experts.rescaled(conversion(old.unit, moments.unit) ** 2)
         experts, paid = experts.learn(L, loss.size(), state.rounds, self.rank)
         P = experts.play()
-        fault = first_of(first_fault((~underflows(old, loss), Fault.UNDERFLOW)), unless_finite(P))
-        return Update(P, PCAState(moments, experts), moments.in_callers_units(paid), fault)
+        fault = first_of(underflow_fault(old, loss), unless_finite(P))
+        own = PCAState(moments, experts, window.after(loss))
+        return Update(P, own, moments.in_callers_units(paid), fault)
 
     @jax.jit
     def _regret(self, state: State, comparator: Array | None) -> Array:
-        moments, experts = state.private
+        moments, experts, _ = state.private
         return moments.in_callers_units(experts.regret(self.rank))
 
     def _guarantee(self, state: State, comparator: None) -> Array:
         """The mixture's regret against the capped expert, plus that expert's against batch PCA."""
-        moments, experts = state.private
-        return moments.in_callers_units(experts.mixer().bound() + experts.capped_bound(self.rank))
+        moments, experts, _ = state.private
+        proved = experts.mixer().bound() + experts.capped_bound(self.rank)
+        # The regret is a difference of two sums that may each be rounded by this much.
+        rounding = (2 * self.dim + 8) * epsilon(proved.dtype) * experts.spectrum.values.sum()
+        return moments.in_callers_units(proved + rounding)
 
-    def _subspace(self, private: PCAState, whole_stream: Array | bool) -> tuple[Array, Array]:
-        moments, experts = private
-        vectors = lax.cond(
-            whole_stream,
-            lambda: experts.spectrum.vectors,
-            lambda: decompose(experts.leading_scatter(moments.rows.total)).vectors,
+    def _top_rows(self, private: PCAState) -> Array:
+        values, vectors = (x[..., ::-1][..., : self.rank] for x in private.experts.spectrum)
+        return lax.cond(
+            values[-1] >= _NARROW_RANGE * values[0],
+            lambda: scale(jnp.sqrt(values), vectors.T),
+            lambda: top_rows_of_scatter(private.experts.scatters.total[0], self.rank),
         )
-        span = vectors[:, -self.rank :]
-        return span, in_bases(experts.scatters.total[0], span, span)
 
     def sample(self, state: State, key: Array) -> Array:
         """A random projector of the given rank, whose mean is the play.

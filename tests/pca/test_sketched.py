@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
-from matrix_online.pca._moments import Moments, Rows, absorb
+from matrix_online.pca._moments import Moments, absorb
+from matrix_online.pca._rows import Rows
 from matrix_online.pca._sketch import Sketch
 from tests.support import data
 from tests.support.checking import close, same_trees
 
 DIM, RANK, SIZE, BLOCK, LONG = 20, 2, 6, 32, 70  # a long batch is two blocks and six rows
 PCA = mo.SketchedPCA(DIM, RANK, size=SIZE)
-WHOLE = {"whole_stream": True}
 
 
 def fit(batches):
@@ -69,11 +69,11 @@ def test_complex_rows_follow_the_rule(x64):
     state, history = mo.run(PCA, rows.reshape(2, LONG, DIM))
     sketched, delta = reference(np.split(rows, [32, 64, 70, 102, 134]))
     a, vectors = (x[..., ::-1] for x in np.linalg.eigh(sketched))
-    components = np.asarray(PCA.components(state, **WHOLE))
+    components = np.asarray(PCA.components(state))
     close(abs(components @ vectors[:, :RANK].conj()), np.eye(RANK), 1e-10)
-    close(PCA.explained_variance(state, **WHOLE), a[:RANK] / 139, 1e-12)
+    close(PCA.explained_variance(state), a[:RANK] / 139, 1e-12)
     close(PCA.excess_bound(state), (delta**2 / (4 * (a[:RANK] - a[RANK]))).sum(), 1e-10)
-    codes = PCA.transform(state, rows, **WHOLE)
+    codes = PCA.transform(state, rows)
     close(codes, (rows - rows.mean(0)) @ components.conj().T, 1e-10)
 
     # A batch pays its distance from the play, which knows the rows up to the last fold.
@@ -87,18 +87,29 @@ def test_single_rows_are_folded_a_block_at_a_time():
     rows = np.float32(data.gaussian((LONG, DIM)) / np.arange(1, DIM + 1))
     expected = np.linalg.eigvalsh(reference(np.split(np.float64(rows), [32, 64]))[0])[:-3:-1] / 69
     for batches in (rows, [rows]):
-        close(PCA.explained_variance(fit(batches), **WHOLE), expected)
+        close(PCA.explained_variance(fit(batches)), expected)
     assert not np.asarray(fit(rows[:BLOCK]).play).any()
     play = np.asarray(fit(rows[: BLOCK + 1]).play)
     close(abs(play @ np.linalg.eigh(scatter(rows[:BLOCK]))[1][:, :-3:-1]), np.eye(RANK))
+
+
+def test_a_long_batch_with_bad_rows_is_folded_as_its_good_rows_are():
+    rows = np.float32(data.gaussian((LONG, DIM)) / np.arange(1, DIM + 1))
+    for bad in [5], range(0, LONG, 2), range(3, LONG):
+        good, spoilt = np.delete(np.float64(rows), bad, axis=0), rows.copy()
+        spoilt[bad, 1] = np.nan
+        state = fit([spoilt])
+        sketched = reference([block for block in np.split(good, [32, 64]) if len(block)])[0]
+        close(PCA.explained_variance(state), np.linalg.eigvalsh(sketched)[:-3:-1] / (len(good) - 1))
+        assert state.rejected == len(bad)
 
 
 def test_it_is_exact_on_few_dimensions():
     rows = data.gaussian((3 * LONG, SIZE)) * np.arange(SIZE, 0, -1) @ data.unitary(DIM)[:SIZE]
     state = fit(long_batches(rows))
     values, vectors = np.linalg.eigh(scatter(rows))
-    close(abs(np.asarray(PCA.components(state, **WHOLE)) @ vectors[:, :-3:-1]), np.eye(RANK))
-    close(PCA.explained_variance(state, **WHOLE), values[:-3:-1] / 209, 0, 1e-5)
+    close(abs(np.asarray(PCA.components(state)) @ vectors[:, :-3:-1]), np.eye(RANK))
+    close(PCA.explained_variance(state), values[:-3:-1] / 209, 0, 1e-5)
     assert PCA.excess_bound(state) < 1e-5 * values.sum()
 
 
@@ -125,7 +136,7 @@ def test_the_excess_never_passes_its_bound(seed):
     while seen < len(rows):
         size = LONG if rng.random() < 0.2 and seen + LONG <= len(rows) else 1
         state, seen = PCA.step(state, rows[seen : seen + size])[0], seen + size
-        C, V = scatter(np.float64(rows[:seen])), np.float64(PCA.components(state, **WHOLE))
+        C, V = scatter(np.float64(rows[:seen])), np.float64(PCA.components(state))
         excess = np.linalg.eigvalsh(C)[-RANK:].sum() - np.trace(V @ C @ V.T)
         assert excess <= float(PCA.excess_bound(state))
         close(V @ V.T, np.eye(RANK))
@@ -133,7 +144,7 @@ def test_the_excess_never_passes_its_bound(seed):
 
 
 def test_a_direction_that_comes_in_drops_is_not_lost():
-    components = PCA.components(fit(long_batches(hostile_rows(5))), **WHOLE)
+    components = PCA.components(fit(long_batches(hostile_rows(5))))
     assert abs(np.asarray(components[0]) @ data.unitary(DIM, 5)[10]) > 0.99
 
 
@@ -142,9 +153,9 @@ def test_components_follow_a_change_and_the_whole_stream_does_not():
     rows[: -3 * LONG, :2] *= 10
     rows[-3 * LONG :, 2:4] *= 10
     state = fit(long_batches(rows))
-    for directions in PCA.components(state), state.play:
+    for directions in PCA.components(state, whole_stream=False), state.play:
         assert np.square(directions)[:, 2:4].sum() > 1.95
-    assert np.square(PCA.components(state, **WHOLE))[:, :2].sum() > 1.95
+    assert np.square(PCA.components(state))[:, :2].sum() > 1.95
 
 
 @pytest.mark.parametrize("power", [-100, -40, 17, 50, 120])
@@ -152,7 +163,8 @@ def test_a_power_of_two_changes_only_the_units(power):
     rows = data.gaussian((3 * LONG, DIM), abs(power)) / np.arange(1, DIM + 1) + 1
     state, scaled = fit(long_batches(rows)), fit(long_batches(2.0**power * rows))
     close(scaled.play, state.play)
-    close(PCA.components(scaled), PCA.components(state))
+    for whole_stream in True, False:
+        close(*(PCA.components(s, whole_stream=whole_stream) for s in (scaled, state)))
     for query in PCA.explained_variance, PCA.excess_bound:
         if abs(power) <= 50:
             close(query(scaled), 4.0**power * np.float64(query(state)), 0, 1e-5)
@@ -174,12 +186,12 @@ def test_rows_whose_deviations_could_overflow_are_rejected(size):
     assert np.isfinite(PCA.components(state)).all()
     kept, play = PCA.step(state, np.full((size, DIM), -3e38, np.float32))
     assert np.isnan(play).all()
-    same_trees(kept, state._replace(rejected=np.int32(1)))
+    same_trees(kept, state._replace(rejected=np.int32(size)))
 
 
 def test_the_state_grows_linearly():
-    state = jax.eval_shape(mo.SketchedPCA(10**7, 8).init)
-    assert sum(leaf.size for leaf in jax.tree.leaves(state)) < 75 * 10**7
+    state = jax.eval_shape(mo.SketchedPCA(10**6, 8).init)
+    assert sum(leaf.size for leaf in jax.tree.leaves(state)) < 180 * 10**6
 
 
 def test_what_it_refuses():

@@ -17,7 +17,10 @@ ROOT = Path(__file__).parent
 FILES = [path for name in CASES for path in sorted(ROOT.glob(f"format-*/{name}.npz"))]
 
 # The zoo follows today's defaults. These were stored under others.
-_OLD_DEFAULTS = {"format-1/StreamingPCA": mo.StreamingPCA(DIM, rank=1, forget=False)}
+_OLD_DEFAULTS = {
+    "format-1/StreamingPCA": mo.StreamingPCA(DIM, rank=1, forget=False),
+    "format-1/StreamingPCA-forget": mo.StreamingPCA(DIM, rank=1, forget=True),
+}
 
 
 def label(path):

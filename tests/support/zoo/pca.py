@@ -14,7 +14,7 @@ class BatchesCase(Case):
 CASES = {
     "StreamingPCA": Case(lambda h: mo.StreamingPCA(DIM, rank=1), "rows", tunable=False),
     "StreamingPCA-forget": Case(
-        lambda h: mo.StreamingPCA(DIM, rank=1, forget=True), "rows", tunable=False
+        lambda h: mo.StreamingPCA(DIM, rank=1, forget=False), "rows", tunable=False
     ),
     "SketchedPCA": BatchesCase(
         lambda h: mo.SketchedPCA(DIM, rank=1, size=2),
