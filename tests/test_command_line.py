@@ -9,6 +9,7 @@ import pytest
 import matrix_online as mo
 from matrix_online._backend import kernel
 from matrix_online._cli.main import main
+from matrix_online._cli.tables import read_table
 from tests.support import data
 from tests.support.checking import close
 from tests.support.data import WORKED
@@ -32,11 +33,18 @@ def report(capsys):
     return run
 
 
+def in_kernel():
+    return "native" in kernel.describe().split()[0] and jax.default_backend() == "cpu"
+
+
 def test_every_learner_on_a_file(saved, report):
     result = report(saved(WORKED))
     assert (result["rounds"], result["dim"]) == (3, 2)
-    assert list(result["learners"]) == ["squint", "iprod", "sharedsquint", "hedge", "adahedge"]
-    squint = result["learners"]["squint"]
+    learners = result["learners"]
+    assert " ".join(learners) == "adahedge tracking optimistic squint iprod sharedsquint hedge"
+    squint, optimistic, tracking = (learners[x] for x in ("squint", "optimistic", "tracking"))
+    close([optimistic["regret"], optimistic["bound"]], [0.635006, 1.663771])
+    assert 0 < tracking["regret"] < tracking["bound"]
     close([squint["regret"], squint["bound"]], [0.373257, 2.193829])
     close(squint["loss"] - squint["regret"], np.linalg.eigvalsh(WORKED.sum(0))[0])
     assert squint["rounds_per_second"] > 0
@@ -46,8 +54,8 @@ def test_rows_of_any_length_are_played_as_projections(saved, report):
     rows = data.gaussian((20, 2), is_complex=True)
     x = data.unit(rows)
     dense = np.eye(2) - x[:, :, None] * x[:, None, :].conj()
-    first, second = (report(saved(a), "--learner", "Hedge") for a in (1e200 * rows, dense))
-    close(first["learners"]["hedge"]["regret"], second["learners"]["hedge"]["regret"])
+    first, second = (report(saved(a), "--learner", "AdaHedge") for a in (1e200 * rows, dense))
+    close(first["learners"]["adahedge"]["regret"], second["learners"]["adahedge"]["regret"])
 
 
 def test_a_range_and_skipping(saved, report):
@@ -64,36 +72,32 @@ def test_a_range_in_scientific_notation(saved, report):
     assert first["learners"]["hedge"]["regret"] == second["learners"]["hedge"]["regret"] > 0
 
 
-def test_the_learners_outside_the_default_set(saved, report):
-    learners = report(saved(WORKED), "--learner", "tracking", "--learner", "optimistic")["learners"]
-    close([learners["optimistic"]["regret"], learners["optimistic"]["bound"]], [0.635006, 1.663771])
-    assert 0 < learners["tracking"]["regret"] < learners["tracking"]["bound"]
-
-
 def test_the_version_and_the_table_say_which_kernel_is_in_use(saved, capsys):
     assert main(["--version"]) == main([saved(WORKED), "--learner", "squint"]) == 0
-    version, title = capsys.readouterr().out.splitlines()[:2]
+    version, *_, line = capsys.readouterr().out.splitlines()
     assert version == f"matrix_online {mo.__version__}, kernel: {kernel.describe()}"
-    in_use = "kernel: native" in version and jax.default_backend() == "cpu"
-    assert title.endswith("in the native kernel: Squint") == in_use
+    assert line.endswith("kernel") == in_kernel()
 
 
 def test_a_dataset(report):
     result = report("--dataset", "wine", "--learner", "adahedge")
     assert (result["rounds"], result["dim"]) == (178, 13)
     assert 0 < result["learners"]["adahedge"]["regret"] < result["learners"]["adahedge"]["bound"]
+    assert result["learners"]["adahedge"]["native"] == in_kernel()
 
 
 def test_the_table_says_when_the_stream_is_synthetic():
-    command = [sys.executable, "-m", "matrix_online", "--learner", "hedge"]
+    command = [sys.executable, "-m", "matrix_online", "--learner", "adahedge"]
     title, header, row = subprocess.check_output(command, text=True).splitlines()
     assert "synthetic" in title
-    assert header.split() == ["learner", "total", "loss", "regret", "bound", "rounds/s"]
-    assert row.startswith("Hedge")
+    assert header.split() == ["learner", "total", "loss", "regret", "bound", "rounds/s", "path"]
+    assert row.startswith("AdaHedge")
 
 
 def test_a_plot_of_a_file_with_dollars_in_its_name(saved, report, tmp_path):
-    report(saved(WORKED, r"$\cost$.npy"), "--learner", "hedge", "--plot", str(tmp_path / "a.png"))
+    report(
+        saved(WORKED, r"$\cost$.npy"), "--learner", "adahedge", "--plot", str(tmp_path / "a.png")
+    )
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -120,6 +124,8 @@ def test_a_plot_of_a_file_with_dollars_in_its_name(saved, report, tmp_path):
         (WORKED, ["--learner", "adam"], "invalid choice"),
         (WORKED, ["--dataset", "wine"], "not allowed with"),
         (WORKED, ["--plot", "no/such/folder.png"], "does not exist"),
+        (WORKED, ["--save", "no/such/folder.npz"], "does not exist"),
+        (WORKED, ["--save", "."], "cannot write ."),
     ],
 )
 def test_bad_input_exits_2_with_one_line(content, flags, cause, tmp_path, capsys):
@@ -139,3 +145,78 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "sklearn.datasets", None)
     assert main(["--dataset", "digits"]) == 2
     assert "[examples]" in capsys.readouterr().err
+
+
+TABLE = "name,x,y\nann,1.5,2\nbo,-3,4e-1\ncy,0,1\n"
+NUMBERS = [[1.5, 2], [-3, 0.4], [0, 1]]
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(text, encoding="utf-8"):
+        (tmp_path / "table.csv").write_bytes(text.encode(encoding))
+        return str(tmp_path / "table.csv")
+
+    return write
+
+
+def test_a_table_is_learnt_as_its_numbers_are_and_saved(written, saved, report, tmp_path, capsys):
+    flags, target = ["--learner", "adahedge"], tmp_path / "learnt.npz"
+    result = report(written(TABLE), *flags, "--save", str(target))
+    assert (result["columns"], result["left_out"]) == (["x", "y"], ["name"])
+    regret = result["learners"]["adahedge"]["regret"]
+    assert regret == report(saved(NUMBERS), *flags)["learners"]["adahedge"]["regret"]
+    assert mo.AdaHedge(2).regret(mo.load(target, mo.AdaHedge(2))) == regret
+    assert main([written(TABLE + "di,,1"), *flags, "--skip-invalid"]) == 0
+    assert "columns left out: 'name'" in (out := capsys.readouterr().out)
+    assert "(1 skipped)" in out
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(TABLE.replace(",", separator) for separator in (";", "\t", "|", "  ", ", ")),
+        *(TABLE.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,,\n", ",\n")),
+        *(start + TABLE for start in ("\ufeff", "Results, 2024\n\n", "Run 7,,\nMade,2024,\n")),
+        TABLE.replace("ann", '"Lee, Ann;\nwho is 5"').replace("bo", "NA"),
+        TABLE.replace("ann", "2024_01").replace("bo", "2024-02-01"),
+    ],
+)
+def test_the_forms_of_one_table(text, written):
+    table = read_table(written(text))
+    assert (table.rows.tolist(), table.columns, table.left_out) == (NUMBERS, ["x", "y"], ["name"])
+
+
+@pytest.mark.parametrize("header", ["", "0,1\n"])
+def test_a_table_with_no_names(header, written):
+    assert read_table(written(header + "1.5,2\n-3,.4\n0,1")).rows.tolist() == NUMBERS
+
+
+def test_the_row_numbers_of_pandas_are_left_out(written):
+    table = read_table(written(",x,y\n0,1.5,2\n1,-3,.4\n2,0,1"))
+    assert (table.rows.tolist(), table.left_out) == (NUMBERS, ["column 1"])
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "cause"),
+    [
+        (TABLE + "di,1\n", "utf-8", "line 5 of"),
+        (TABLE + "Total,-1.5,3.4\n", "utf-8", "holds totals"),
+        (TABLE + "di,1,oops\n", "utf-8", "'oops' among the numbers of 'y'"),
+        (TABLE + "\ndi,,1\n", "utf-8", "line 6 of"),
+        (TABLE.replace(",", ";").replace(".", ","), "utf-8", "'1,5' among the numbers of 'x'"),
+        (TABLE.replace("1.5", '"1,250"'), "utf-8", "with no comma"),
+        ("name,x\nann,1\nbo,2\n", "utf-8", "no row with two numbers"),
+        ("", "utf-8", "no row with two numbers"),
+        (TABLE, "utf-16", "CSV UTF-8"),
+    ],
+)
+def test_a_bad_table_names_the_cause(text, encoding, cause, written, capsys):
+    assert main([written(text, encoding), "--learner", "adahedge"]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_the_input_is_never_written_over(written, capsys):
+    assert main([path := written(TABLE), "--save", path]) == 2
+    assert "is the input" in capsys.readouterr().err
+    assert read_table(path).rows.tolist() == NUMBERS

@@ -11,8 +11,10 @@ import jax
 from matrix_online import __version__
 from matrix_online._backend import kernel
 from matrix_online._cli import output, sources
+from matrix_online._cli.errors import UsageError
 from matrix_online._cli.scores import score
-from matrix_online._cli.sources import UsageError
+from matrix_online._core.state import State
+from matrix_online._saving.api import save
 from matrix_online.density._adahedge import AdaHedge
 from matrix_online.density._base import DensityLearner
 from matrix_online.density._hedge import Hedge
@@ -21,9 +23,9 @@ from matrix_online.density._shared_squint import SharedSquint
 from matrix_online.density._squint import IProd, Squint
 from matrix_online.density._tracking import Tracking
 
-_DEFAULT_KINDS = (Squint, IProd, SharedSquint, Hedge, AdaHedge)
-LEARNERS = {kind.__name__.lower(): kind for kind in (*_DEFAULT_KINDS, Tracking, Optimistic)}
-DEFAULT_LEARNERS = [kind.__name__.lower() for kind in _DEFAULT_KINDS]
+_FOR_ANY_LOSS = (AdaHedge, Tracking, Optimistic)
+_FOR_A_RANGE = (Squint, IProd, SharedSquint, Hedge)
+LEARNERS = {kind.__name__.lower(): kind for kind in (*_FOR_ANY_LOSS, *_FOR_A_RANGE)}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,8 +39,9 @@ def parser() -> argparse.ArgumentParser:
     source.add_argument(
         "file",
         nargs="?",
-        metavar="FILE.npy",
-        help="(T, d, d) losses, or (T, d) rows, each scaled to unit length and played as I - xx^H. "
+        metavar="FILE",
+        help="a .csv table, or a .npy array of (T, d) rows or (T, d, d) losses. Each row x is "
+        "scaled to unit length and played as I - xx^H. "
         "With no file and no --dataset, a synthetic stream is used",
     )
     source.add_argument("--dataset", choices=("digits", "wine"), help="rows from scikit-learn")
@@ -49,8 +52,7 @@ def parser() -> argparse.ArgumentParser:
         type=str.lower,
         choices=LEARNERS,
         metavar="NAME",
-        help=f"one of {', '.join(LEARNERS)}; repeat it for several "
-        f"(default: {', '.join(DEFAULT_LEARNERS)})",
+        help=f"one of {', '.join(LEARNERS)}; repeat it for several (default: all)",
     )
     add(
         "--loss-range",
@@ -62,6 +64,7 @@ def parser() -> argparse.ArgumentParser:
         "adahedge, tracking and optimistic need none",
     )
     add("--skip-invalid", action="store_true", help="pass over invalid rounds, and count them")
+    add("--save", metavar="FILE", help="write the state of the first learner, for mo.load")
     add("--json", action="store_true", help="print one JSON object in place of the table")
     add("--plot", metavar="FILE.png", help="draw regret and bound against time")
     add("--version", action="store_true", help="print the version and the kernel in use")
@@ -95,19 +98,24 @@ def _run(args: argparse.Namespace) -> None:
         return
     if args.plot:  # fail before the work, not after it
         sources.optional("matplotlib.figure", "--plot")
-        if not Path(args.plot).parent.is_dir():
-            raise UsageError(f"the folder of {args.plot} does not exist. Make it first.")
+    for target in filter(None, (args.plot, args.save)):
+        if not Path(target).parent.is_dir():
+            raise UsageError(f"the folder of {target} does not exist. Make it first.")
+        if args.file is not None and Path(target).resolve() == Path(args.file).resolve():
+            raise UsageError(f"{target} is the input, and would be lost. Write to another file.")
     if args.file is not None:
         source = sources.from_file(args.file)
     else:
         source = sources.from_dataset(args.dataset) if args.dataset else sources.synthetic()
 
-    names = dict.fromkeys(args.learner or DEFAULT_LEARNERS)
+    names = dict.fromkeys(args.learner or LEARNERS)
     learners = [_learner(name, source.dim, args.loss_range) for name in names]
     scores, curves = {}, {}
     for learner in learners:
         name = type(learner).__name__
-        scores[name], curve = score(learner, source, args.skip_invalid, bool(args.plot))
+        state, scores[name], curve = score(learner, source, args.skip_invalid, bool(args.plot))
+        if args.save and learner is learners[0]:
+            _save(args.save, learner, state)
         if curve is not None:
             curves[name] = curve
     print((output.as_json if args.json else output.as_table)(source, scores))
@@ -115,10 +123,17 @@ def _run(args: argparse.Namespace) -> None:
         output.save_plot(args.plot, source, curves)
 
 
+def _save(path: str, learner: DensityLearner, state: State) -> None:
+    try:
+        save(path, learner, state)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}. Give --save another.") from None
+
+
 def _learner(name: str, dim: int, loss_range: Sequence[float]) -> DensityLearner:
     kind: Any = LEARNERS[name]
     try:
-        learner = kind(dim, loss_range=loss_range) if hasattr(kind, "loss_range") else kind(dim)
+        learner = kind(dim, loss_range=loss_range) if kind in _FOR_A_RANGE else kind(dim)
         jax.eval_shape(learner.init)  # the range must also suit the precision
     except ValueError as error:
         raise UsageError(f"{error} Mend --loss-range LO HI.") from None

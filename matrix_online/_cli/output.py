@@ -2,32 +2,39 @@
 
 import json
 import math
+from typing import Any
 
+from matrix_online._cli.errors import UsageError
 from matrix_online._cli.scores import Curve, Score
-from matrix_online._cli.sources import Source, UsageError, optional
+from matrix_online._cli.sources import Source, optional
 
 
 def as_table(source: Source, scores: dict[str, Score]) -> str:
-    title = f"{source.description}: {len(source.data):,} rounds, d = {source.dim}"
-    native = ", ".join(name for name, s in scores.items() if s.native)
-    lines = [
-        f"{title}; in the native kernel: {native}" if native else title,
-        f"{'learner':<14}{'total loss':>13}{'regret':>13}{'bound':>13}{'rounds/s':>12}",
-    ]
+    lines = [f"{source.description}: {len(source.data):,} rounds, d = {source.dim}"]
+    if source.table and source.table.left_out:
+        lines.append(f"columns left out: {', '.join(map(repr, source.table.left_out))}")
+    lines.append(
+        f"{'learner':<14}{'total loss':>13}{'regret':>13}{'bound':>13}{'rounds/s':>12}  path"
+    )
     for name, s in scores.items():
         line = f"{name:<14}{s.loss:>13.6g}{s.regret:>13.5g}{s.bound:>13.5g}"
         speed = f"{s.rounds_per_second:,.{0 if s.rounds_per_second >= 10 else 2}f}"
-        lines.append(f"{line}{speed:>12}" + (f"  ({s.skipped} skipped)" if s.skipped else ""))
+        skipped = f"  ({s.skipped} skipped)" if s.skipped else ""
+        lines.append(f"{line}{speed:>12}  {s.path}{skipped}")
     return "\n".join(lines)
 
 
 def as_json(source: Source, scores: dict[str, Score]) -> str:
-    learners = {
-        name.lower(): {key: x if math.isfinite(x) else None for key, x in s._asdict().items()}
-        for name, s in scores.items()
-    }
-    header = {"source": source.description, "rounds": len(source.data), "dim": source.dim}
-    return json.dumps(header | {"learners": learners})
+    def entry(score: Score) -> dict[str, Any]:
+        shown = {
+            k: x if k == "path" or math.isfinite(x) else None for k, x in score._asdict().items()
+        }
+        return shown | {"native": score.path in ("lanes", "kernel")}
+
+    report = {"source": source.description, "rounds": len(source.data), "dim": source.dim}
+    if source.table:
+        report |= {"columns": source.table.columns, "left_out": source.table.left_out}
+    return json.dumps(report | {"learners": {name.lower(): entry(s) for name, s in scores.items()}})
 
 
 def save_plot(path: str, source: Source, curves: dict[str, Curve]) -> None:

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from matrix_online._cli.sources import Source, UsageError
+from matrix_online._cli.errors import UsageError
+from matrix_online._cli.sources import Source
 from matrix_online._core.faults import CAUSES, Fault
+from matrix_online._core.state import State
 from matrix_online._runner.api import run
-from matrix_online._runner.plan import Machine, Workload, choose
+from matrix_online._runner.plan import Machine, Path, Workload, choose
 from matrix_online._runner.results import InvalidLossError
 from matrix_online.density._base import DensityLearner
 
@@ -23,7 +25,7 @@ class Score(NamedTuple):
     bound: float
     rounds_per_second: float
     skipped: int
-    native: bool  # whether the C++ kernel played whole rounds
+    path: Path
 
 
 class Curve(NamedTuple):
@@ -34,19 +36,19 @@ class Curve(NamedTuple):
 
 def score(
     learner: DensityLearner, source: Source, skip_invalid: bool, with_curve: bool
-) -> tuple[Score, Curve | None]:
+) -> tuple[State, Score, Curve | None]:
     every = math.ceil(len(source.data) / _CURVE_POINTS)
     options: dict[str, Any] = (
         {"record": _regret_and_bound, "record_every": every} if with_curve else {}
     )
     try:
-        # One untimed round compiles the program of the whole run.
         play = learner.init(complex if np.iscomplexobj(source.data) else None).play
         work = Workload(
             play.dtype, len(source.data), play.nbytes, record_every=options.get("record_every")
         )
         path = choose(learner, work, Machine.current()).path
         options["solver"] = "parallel" if path in ("lanes", "blocks") else "scan"
+        # One untimed round compiles the program of the whole run.
         head = Source(source.description, source.data[:1])
         run(learner, head.chunks(), on_invalid="skip", **options)
         start = time.perf_counter()
@@ -58,21 +60,23 @@ def score(
     speed = len(source.data) / (time.perf_counter() - start)
     total = float(np.nansum(np.asarray(history.loss), dtype=np.float64))
     regret, bound = map(float, _regret_and_bound(learner, state))
-    result = Score(total, regret, bound, speed, int(state.rejected), path in ("lanes", "kernel"))
+    result = Score(total, regret, bound, speed, int(state.rejected), path)
     if not with_curve:
-        return result, None
+        return state, result, None
     regrets, bounds = map(np.asarray, history.records)
-    return result, Curve(every * np.arange(1, len(regrets) + 1), regrets, bounds)
+    return state, result, Curve(every * np.arange(1, len(regrets) + 1), regrets, bounds)
 
 
-def _regret_and_bound(learner: DensityLearner, state: Any) -> tuple[jax.Array, jax.Array]:
+def _regret_and_bound(learner: DensityLearner, state: State) -> tuple[jax.Array, jax.Array]:
     return learner.regret(state), learner.bound(state)
 
 
 def _explain(error: InvalidLossError, source: Source) -> str:
     cause, way_out = error.cause, "Mend it, or pass --skip-invalid."
     if source.has_rows and cause == CAUSES[Fault.NOT_FINITE]:
-        cause = "the row is zero or not finite, so it has no direction"
+        cause = "the row is zero, or has an entry that is missing or not finite"
     if cause == CAUSES[Fault.OUT_OF_RANGE]:
         way_out = "Widen --loss-range LO HI, use --learner adahedge, or pass --skip-invalid."
-    return f"round {error.round} (from 0) of {source.description}: {cause}. {way_out}"
+    table = source.table
+    place = f"line {table.lines[error.round]}" if table else f"round {error.round} (from 0)"
+    return f"{place} of {source.description}: {cause}. {way_out}"

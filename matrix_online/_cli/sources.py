@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from matrix_online._cli.errors import UsageError
+from matrix_online._cli.tables import Table, read_table
 from matrix_online._inputs.arrays import in_double
 from matrix_online.density._losses import LowRank
 
 MOST_DIM = 4096
 _CHUNK_ROWS = 4096
-
-
-class UsageError(Exception):
-    """Bad input. The message is one line: the cause, and the way out."""
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +24,7 @@ class Source:
 
     description: str
     data: np.ndarray
+    table: Table | None = None  # if the rows are from a CSV file
 
     @property
     def dim(self) -> int:
@@ -48,13 +48,29 @@ class Source:
 
 def from_file(path: str) -> Source:
     try:
-        data = np.lib.format.open_memmap(path, mode="r")
+        if path.lower().endswith(_TABLE_SUFFIXES):
+            table = read_table(path)
+            return Source(path, _checked_table(path, table), table)
+        return Source(path, _checked_array(path, np.lib.format.open_memmap(path, mode="r")))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     except ValueError as error:
         raise UsageError(
-            f"{path} is not a whole .npy file of numbers ({error}). Write it with numpy.save."
+            f"{path} is not a whole .npy file of numbers ({error}). Write it with numpy.save; "
+            "or, if it is a table in text, end its name with .csv."
         ) from None
+
+
+def _checked_table(path: str, table: Table) -> np.ndarray:
+    if len(table.columns) < 2:
+        raise UsageError(
+            f"{path} needs two columns that hold only numbers, and has {len(table.columns)}. "
+            f"These hold other things: {', '.join(map(repr, table.left_out))}."
+        )
+    return _checked_array(path, table.rows)
+
+
+def _checked_array(path: str, data: np.ndarray) -> np.ndarray:
     if data.dtype.kind not in "biufc":
         raise UsageError(f"{path} holds {data.dtype}, not numbers. Save a numeric array.")
     if data.ndim < 2 or data.shape[2:] not in ((), data.shape[1:2]):
@@ -66,7 +82,7 @@ def from_file(path: str) -> Source:
         )
     if not len(data):
         raise UsageError(f"{path} has no rounds. Save at least one.")
-    return Source(path, data)
+    return data
 
 
 def from_dataset(name: str) -> Source:
