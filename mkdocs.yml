@@ -75,6 +75,7 @@ nav:
       - Results for attitude: results/attitude.md
       - Results for runs: results/runs.md
       - Results for tomography: results/tomography.md
+      - Results for PCA: results/pca.md
       - Architecture: architecture.md
       - Sources: sources.md
   - Theory:
@@ -85,3 +86,4 @@ nav:
       - Attitude: theory/attitude.md
       - LogBarrier: theory/log-barrier.md
       - Minimize: theory/minimize.md
+      - PCA: theory/pca.md

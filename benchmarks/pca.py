@@ -1,4 +1,7 @@
-"""The PCA learners on narrow rows, beside scikit-learn's `IncrementalPCA`."""
+"""The PCA learners on narrow rows, beside scikit-learn's `IncrementalPCA`.
+
+`python -m benchmarks.pca` draws the picture of the guide.
+"""
 
 import functools
 import importlib.util
@@ -7,11 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 from sklearn.decomposition import IncrementalPCA
 
 import matrix_online as mo
 from benchmarks.registry import suite, table
+from benchmarks.report import ROOT
 from benchmarks.tables import markdown, times
 from benchmarks.timing import Effort, Row, race
 from matrix_online.sklearn import OnlinePCA
@@ -34,14 +39,14 @@ def pca_error(effort: Effort) -> Iterator[Row]:
         for name, pca in learners.items():
             state, errors = pca.step(pca.init(), rows[:RANK])[0], []
             for row in rows[RANK:, None]:
-                errors.append(_error(pca, row, state))
+                errors.append(_error(pca, row, state, whole_stream=False))
                 state = pca.step(state, row)[0]
             yield {
                 "order": order_name,
                 "model": name,
                 "next_row": float(np.mean(errors)),
-                "held_out": _error(pca, held_out, state),
-                "whole_stream": _error(pca, held_out, state, whole_stream=True),
+                "held_out": _error(pca, held_out, state, whole_stream=False),
+                "whole_stream": _error(pca, held_out, state),
             }
         peer, errors = IncrementalPCA(RANK).partial_fit(rows[:RANK]), []  # it needs RANK rows
         for row in rows[RANK:, None]:
@@ -103,7 +108,7 @@ def pca_whitening(effort: Effort) -> Iterator[Row]:
 def pca_speed(effort: Effort) -> Iterator[Row]:
     """Rows a second on float32 NumPy batches, one call a batch for both."""
     for dim, size in itertools.product((64, 784), (256, 4096)):
-        count = 40 if dim == 64 else 4
+        count = 20 if dim == 64 else 2
         rows = (
             np.random.default_rng(0).standard_normal((count, size, dim))
             / np.arange(1, dim + 1) ** 0.5
@@ -113,7 +118,7 @@ def pca_speed(effort: Effort) -> Iterator[Row]:
             "ours": functools.partial(_fit_ours, mo.StreamingPCA(dim, RANK), batches),
             "peer": functools.partial(_fit_peer, batches),
         }
-        timings = race(calls, effort.repeats)
+        timings = race(calls, repeats=3)
         speeds = {name: count * size / timing.seconds for name, timing in timings.items()}
         yield {"dim": dim, "batch": size, "rows_a_second": speeds}
 
@@ -136,7 +141,7 @@ def _fit_peer(batches: np.ndarray) -> Any:
 def pca_error_table(rows: list[Row]) -> str:
     columns = ("next_row", "held_out", "whole_stream")
     return markdown(
-        ["order", "model", "next row", "held out", "held out, `whole_stream=True`"],
+        ["order", "model", "next row", "held out", "held out, by PCA of all rows"],
         (
             [row["order"], row["model"], *(f"{row[c]:.1f}" if c in row else "" for c in columns)]
             for row in rows
@@ -170,3 +175,27 @@ def pca_speed_table(rows: list[Row]) -> str:
         ["d", "batch", "`StreamingPCA`, rows a second", "`IncrementalPCA`", "ratio"],
         ([*line, times(line[2] / line[3])] for line in speeds),
     )
+
+
+def following_plot() -> Figure:
+    """The error on each next ten digits, which are sorted by class."""
+    digits, classes = load_digits(return_X_y=True)
+    order, figure = np.argsort(classes, kind="stable")[:1790], Figure((7, 3), layout="constrained")
+    batches, axes = digits[order].reshape(-1, 10, 64), figure.subplots()
+    for follow in False, True:
+        model = OnlinePCA(RANK, follow=follow)
+        errors = [
+            model.partial_fit(batch).reconstruction_error(following).mean()
+            for batch, following in itertools.pairwise(batches)
+        ]
+        axes.plot(10 * np.arange(1, len(batches)), errors, label=f"follow={follow}")
+    for change in np.flatnonzero(np.diff(classes[order])):
+        axes.axvline(change, color="0.85", zorder=0)
+    axes.set(xlabel="row (grey lines: a new class)", ylabel="squared error of the next rows")
+    axes.set_ylim(bottom=0)
+    figure.legend(loc="outside upper center", ncols=2)
+    return figure
+
+
+if __name__ == "__main__":
+    following_plot().savefig(ROOT / "docs" / "pca.png", dpi=110)

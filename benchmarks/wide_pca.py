@@ -1,4 +1,4 @@
-"""`SketchedPCA` and `OnlinePCA` on image patches, beside scikit-learn's `IncrementalPCA`."""
+"""`SketchedPCA` on image patches, beside scikit-learn's `IncrementalPCA`."""
 
 import copy
 import functools
@@ -9,95 +9,60 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.datasets import load_sample_images
 from sklearn.decomposition import IncrementalPCA
 
 import matrix_online as mo
+from benchmarks.patches import patches, shuffled, squared_error
 from benchmarks.registry import suite, table
 from benchmarks.tables import markdown, times
 from benchmarks.timing import Effort, Row, race
-from matrix_online.sklearn import OnlinePCA
 
-SIDES = (28, 64)
-
-
-def patches(side: int, count: int) -> np.ndarray:
-    """Random grey patches of scikit-learn's two photographs, those of the first image first."""
-    rng, rows = np.random.default_rng(0), []
-    for image in load_sample_images().images:
-        grey = image @ np.array([0.299, 0.587, 0.114]) / 255
-        windows = np.lib.stride_tricks.sliding_window_view(grey, (side, side))
-        top, left = (rng.integers(length, size=count // 2) for length in windows.shape[:2])
-        rows.append(windows[top, left].reshape(-1, side * side))
-    return np.concatenate(rows).astype(np.float32)
-
-
-def shuffled(rows: np.ndarray) -> np.ndarray:
-    return np.random.default_rng(1).permutation(rows)
+DIMS, RANKS = (784, 4096), (8, 32)
+_REPEATS = 3
 
 
 @suite
 def pca_excess(effort: Effort) -> Iterator[Row]:
     """The error beyond batch PCA's, as a percentage of it, after float32 batches of 32."""
-    for side in SIDES:
-        by_image = patches(side, 1280)
+    for dim in DIMS:
+        by_image = patches(dim, 1280)
         centred = by_image - by_image.mean(0, dtype=np.float64)
         eigenvalues = np.linalg.eigvalsh(centred @ centred.T)
         orders = {"shuffled": shuffled(by_image), "sorted": by_image}
-        for rank, order in itertools.product((8, 32), orders):
-            pca, peer = mo.SketchedPCA(side**2, rank), IncrementalPCA(rank)
+        for rank, order in itertools.product(RANKS, orders):
+            pca, peer = mo.SketchedPCA(dim, rank), IncrementalPCA(rank)
             state, least = pca.init(), eigenvalues[:-rank].sum()
-            for batch in orders[order].reshape(-1, 32, side**2):
+            for batch in orders[order].reshape(-1, 32, dim):
                 state, _ = pca.step(state, batch)
                 peer.partial_fit(batch)
             excess = {
-                "ours": _error(centred, pca.components(state, whole_stream=True)) - least,
-                "peer": _error(centred, peer.components_) - least,
+                "ours": squared_error(by_image, np.asarray(pca.components(state))) - least,
+                "peer": squared_error(by_image, peer.components_) - least,
                 "bound": float(pca.excess_bound(state)),
             }
             percent = {name: 100 * value / least for name, value in excess.items()}
-            yield {"dim": side**2, "rank": rank, "order": order, "percent": percent}
-
-
-def _error(centred: np.ndarray, components: Any) -> float:
-    components = np.asarray(components, np.float64)
-    return float(np.square(centred - centred @ components.T @ components).sum())
+            yield {"dim": dim, "rank": rank, "order": order, "percent": percent}
 
 
 @suite
 def pca_sketch_speed(effort: Effort) -> Iterator[Row]:
-    """Rows a second at rank 8, on shuffled float32 patches with one call for each batch."""
-    return _speeds(8, effort)
+    """Rows a second on shuffled float32 patches, with one call for each batch.
 
-
-@suite
-def pca_sketch_speed_rank_32(effort: Effort) -> Iterator[Row]:
-    """The same at rank 32."""
-    return _speeds(32, effort)
-
-
-def _speeds(rank: int, effort: Effort) -> Iterator[Row]:
-    """All go on from the same first rows, and end by reading their components."""
-    for side in SIDES:
-        first, rows = np.split(shuffled(patches(side, 256 + 2048)), [256])
-        pca = mo.SketchedPCA(side**2, rank)
-        start = pca.step(pca.init(), first)[0]
-        estimator, peer = OnlinePCA(rank).partial_fit(first), IncrementalPCA(rank).fit(first)
-        for size, count in {1: 512, 32: 64, 256: 8}.items():
+    Both go on from the same first rows, and end by reading their components.
+    """
+    for dim, rank in itertools.product(DIMS, RANKS):
+        first, rows = np.split(shuffled(patches(dim, 256 + 1024)), [256])
+        pca = mo.SketchedPCA(dim, rank)
+        start, peer = pca.step(pca.init(), first)[0], IncrementalPCA(rank).fit(first)
+        for size, (count, few) in {1: (256, 8), 32: (32, 4), 256: (4, 1)}.items():
             batches = rows[: count * size].reshape(count, size, -1)
-            few = batches[: count // (16 if size == 1 else 4)]  # enough for the slower calls
-            rivals = {
-                "step": (functools.partial(_steps, pca, start), batches),
-                "estimator": (functools.partial(_partial_fits, estimator, False), batches),
-                "each_batch": (functools.partial(_partial_fits, estimator, True), few),
-                "peer": (functools.partial(_partial_fits, peer, True), few),
+            calls = {
+                "ours": functools.partial(_steps, pca, start, batches),
+                "peer": functools.partial(_partial_fits, peer, batches[:few]),
             }
-            calls = {name: functools.partial(fit, x) for name, (fit, x) in rivals.items()}
-            speeds = {
-                name: len(rivals[name][1]) * size / timing.seconds
-                for name, timing in race(calls, effort.repeats).items()
-            }
-            yield {"dim": side**2, "batch": size, "rows_a_second": speeds}
+            ours, theirs = (timing.seconds for timing in race(calls, _REPEATS).values())
+            speeds = {"ours": count * size / ours, "peer": few * size / theirs}
+            yield {"dim": dim, "rank": rank, "batch": size, "rows_a_second": speeds}
 
 
 def _steps(pca: mo.SketchedPCA, state: mo.State, batches: np.ndarray) -> Any:
@@ -106,12 +71,11 @@ def _steps(pca: mo.SketchedPCA, state: mo.State, batches: np.ndarray) -> Any:
     return pca.components(state)
 
 
-def _partial_fits(fitted: Any, read_each_batch: bool, batches: np.ndarray) -> Any:
-    model, seen = copy.copy(fitted), None
+def _partial_fits(fitted: IncrementalPCA, batches: np.ndarray) -> Any:
+    model = copy.copy(fitted)
     for batch in batches:
         model.partial_fit(batch)
-        seen = model.components_ if read_each_batch else None
-    return seen, model.components_
+    return model.components_
 
 
 _WIDE_JOB = """
@@ -151,11 +115,11 @@ def pca_excess_table(rows: list[Row]) -> str:
 @table
 def pca_sketch_speed_table(rows: list[Row]) -> str:
     def line(row: Row) -> list[Any]:
-        *ours, peer = row["rows_a_second"].values()
-        return [row["dim"], row["batch"], peer, *(times(speed / peer) for speed in ours)]
+        ours, peer = row["rows_a_second"].values()
+        return [row["dim"], row["rank"], row["batch"], ours, peer, times(ours / peer)]
 
-    ours = ["`SketchedPCA`", "`OnlinePCA`", "`OnlinePCA`, read after each batch"]
-    return markdown(["d", "batch", "`IncrementalPCA`, rows a second", *ours], map(line, rows))
+    speeds = ["`SketchedPCA`, rows a second", "`IncrementalPCA`", "ratio"]
+    return markdown(["d", "rank", "batch", *speeds], map(line, rows))
 
 
 @table
