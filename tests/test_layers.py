@@ -11,6 +11,7 @@ from tests.support.zoo import CASES
 PACKAGE = Path(matrix_online.__file__).parent
 EVERYWHERE = {"matrix_online", "jax", "numpy", "optax", *sys.stdlib_module_names}
 ONLY_IN = {
+    "_backend": {"jaxlib"},
     "_inputs": {"chex"},
     "_runner": {"tqdm"},
     "tomography": {"tqdm"},
@@ -21,6 +22,7 @@ ONLY_IN = {
 LEARNERS_AND_BELOW = {"_backend", "_linalg", "_inputs", "_core", "_rules"}
 LEARNERS_AND_BELOW |= {"density", "rotations", "pca", "experimental"}
 DECLARED = {"_losses", "_fast_paths", "_with_prior", "_saved_name"}
+DECLARED |= {"_rate"}  # of `Hedge` alone: the optimiser must see when a schedule has changed it
 MEMBERS = {
     name for case in CASES.values() for name in dir(case.learner) if not name.startswith("__")
 }

@@ -8,7 +8,14 @@ import pytest
 LAST_RELEASE = "e41d947"  # 0.2.0
 
 # What has changed on purpose since then. CHANGELOG.md has the upgrade step of each.
-INTENDED = set()
+INTENDED = {
+    "pca.PCALearner.components(whole_stream): Parameter default was changed",
+    "pca.PCALearner.explained_variance(whole_stream): Parameter default was changed",
+    "pca.PCALearner.inverse_transform(whole_stream): Parameter default was changed",
+    "pca.PCALearner.transform(whole_stream): Parameter default was changed",
+    "pca.StreamingPCA(forget): Parameter default was changed",
+    "rotations.imu_pairs: Public object was removed",
+}
 
 
 def breaks(old_folder, new_folder):
