@@ -25,9 +25,9 @@ SHOTS, GAP = 1000, 0.1
 CASES = [(2, "random"), (4, "random"), (4, "GHZ"), (6, "random"), (6, "GHZ")]
 LARGEST = [(8, "random"), (8, "GHZ")]
 # For each number of qubits, the gradients after which a rival is stopped.
-MOST_STEPS = {2: 3000, 4: 3000, 6: 3000, 8: 450}
+MOST_STEPS = {2: 3000, 4: 3000, 6: 3000, 8: 300}
 ITERATIONS = {"R rho R": rivals.r_rho_r, "projection": rivals.accelerated_projection}
-# The most qubits at which each takes under a minute.
+# The most qubits at which each is run.
 QISKIT = {"linear_inversion": 6, "cvxpy_gaussian_lstsq": 4}
 
 
@@ -85,7 +85,7 @@ def _fit_from_dictionaries(qubits: int, state: str) -> Row:
     first, result = timed(lambda: mo.tomography.fit(as_from_qiskit))
     status = Path("/proc/self/status")
     peak = int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 if status.exists() else None
-    seconds = _warm(lambda: mo.tomography.fit((bases, counts)))[0]
+    seconds = first if qubits >= 8 else _warm(lambda: mo.tomography.fit((bases, counts)))[0]
     found = _outcome(seconds, result.play, truth, steps=int(result.steps), gap=float(result.gap))
     return {"qubits": qubits, "state": state, "fit": found, "first_seconds": first, "bytes": peak}
 
