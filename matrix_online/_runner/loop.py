@@ -128,8 +128,8 @@ def _calls(job: Job, state: State, stream: Stream) -> Iterator[_Call]:
 
 
 def _stage(job: Job, dtype: np.dtype, items: Any) -> Any:
-    """Matrices in the state's dtype need no copy: the caller cannot refill them before we end."""
-    is_ready = type(items) is np.ndarray and items.dtype == dtype
+    """Matrices that JAX can use in place need no copy: the caller cannot refill them in time."""
+    is_ready = type(items) is np.ndarray and items.dtype == dtype and items.ctypes.data % 64 == 0
     if is_ready and job.learner._losses.takes_gradients:
         return items
     return job.source.stage(job.learner, items, dtype)
