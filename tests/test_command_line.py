@@ -201,6 +201,8 @@ def test_the_row_numbers_of_pandas_are_left_out(written):
     ("text", "encoding", "cause"),
     [
         (TABLE + "di,1\n", "utf-8", "line 5 of"),
+        (TABLE.replace("1.5,2", ","), "utf-8", "line 2 of"),
+        (TABLE.replace("1.5", "oops"), "utf-8", "line 2 of"),
         (TABLE + "Total,-1.5,3.4\n", "utf-8", "holds totals"),
         (TABLE + "di,1,oops\n", "utf-8", "'oops' among the numbers of 'y'"),
         (TABLE + "\ndi,,1\n", "utf-8", "line 6 of"),

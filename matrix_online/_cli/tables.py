@@ -58,7 +58,7 @@ def _separator(head: list[str]) -> str:
 def _split_off_header(path: str, head: list[Record]) -> tuple[list[str], list[Record]]:
     """The name of each column, or "" if it has none; and the rows from the first with data.
 
-    That is the first row with more numbers than words in the columns that hold numbers.
+    The header is the last row of words above the first row that has all of its numbers.
     """
     numeric = [cells for _, cells in head if sum(map(_looks_numeric, cells)) > 1]
     if not numeric:
@@ -68,16 +68,19 @@ def _split_off_header(path: str, head: list[Record]) -> tuple[list[str], list[Re
     width = statistics.mode(map(len, numeric))
     columns = zip(*(cells for cells in numeric if len(cells) == width), strict=True)
     holds_numbers = [2 * sum(map(_looks_numeric, column)) >= len(column) for column in columns]
-    names = [""] * width
+    names, start = [""] * width, 0
     for index, (_, cells) in enumerate(head):
         given = [x for x in itertools.compress(cells, holds_numbers) if x.lower() not in _MISSING]
+        numbers = sum(map(_looks_numeric, given))
         counts_up = [x for x in cells if x] == [str(i) for i in range(sum(map(bool, cells)))]
         is_unnamed_header = index == 0 and counts_up  # pandas then writes 0, 1, 2
-        if 2 * sum(map(_looks_numeric, given)) > len(given) and not is_unnamed_header:
-            return names, head[index:]
-        if len(cells) > 1:
-            names = (cells + [""] * width)[:width]
-    return names, []
+        if is_unnamed_header or (len(cells) > 1 and 2 * numbers < len(given)):
+            names, start = (cells + [""] * width)[:width], index + 1
+        elif numbers == sum(holds_numbers):
+            break
+        elif not numbers and not any(names):  # a title
+            start = index + 1
+    return names, head[start:]
 
 
 def _read_rows(path: str, names: list[str], records: Iterable[Record]) -> Table:
