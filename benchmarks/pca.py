@@ -190,7 +190,7 @@ def following_plot() -> Figure:
         ]
         axes.plot(10 * np.arange(1, len(batches)), errors, label=f"follow={follow}")
     for change in np.flatnonzero(np.diff(classes[order])):
-        axes.axvline(change, color="0.85", zorder=0)
+        axes.axvline(int(change), color="0.85", zorder=0)
     axes.set(xlabel="row (grey lines: a new class)", ylabel="squared error of the next rows")
     axes.set_ylim(bottom=0)
     figure.legend(loc="outside upper center", ncols=2)

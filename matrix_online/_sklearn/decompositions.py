@@ -36,7 +36,7 @@ def left_singular(
         squares, vectors = _top_eigenpairs(gram(Z), count or len(Z))
         if _is_narrow(squares[:rank]):
             return vectors, squares
-        Z = np.linalg.qr(Z.T, mode="r").T  # square, and with the same left singular vectors
+        Z = np.transpose(np.linalg.qr(Z.T, mode="r"))  # square, with the same left singular vectors
     vectors, values, _ = np.linalg.svd(Z, full_matrices=False)
     return vectors[:, :count], values[:count] ** 2
 

@@ -42,7 +42,8 @@ def unpacked(state: dict[str, Any]) -> dict[str, Any]:
         )
     attributes = fields.pop("attributes", None)
     solver = (Sketched if "sketch" in fields["solver"] else Exact)(**fields["solver"])
-    model = Model(**fields | {"moments": Moments(**fields["moments"]), "solver": solver})
+    fields.update(moments=Moments(**fields["moments"]), solver=solver)
+    model = Model(**fields)
     if attributes is not None:
         vars(model)["attributes"] = attributes
     return state | {"_model": model}
@@ -53,8 +54,8 @@ def _upgraded(old: format_1.Model) -> Model:
     dim, unit = len(mean), float(own.moments.unit)  # the learner may have one more column, of zeros
     solver: Solver
     if isinstance(own, SketchedState):
-        waiting = own.buffer[: own.waiting, :dim].astype(float) * unit
-        sketch = own.sketch.whole[:, :dim].astype(float) * unit
+        waiting = np.asarray(own.buffer, float)[: int(own.waiting), :dim] * unit
+        sketch = np.asarray(own.sketch.whole, float)[:, :dim] * unit
         solver = Sketched(rank, sketch, (waiting,), len(waiting))
     else:
         solver = Exact(own.experts.scatters.total[0, :dim, :dim].astype(float) * unit * unit)

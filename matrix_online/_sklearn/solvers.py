@@ -22,16 +22,16 @@ class Exact(NamedTuple):
 
     scatter: np.ndarray | None = None  # its upper triangle
     waiting: tuple[np.ndarray, ...] = ()  # rows that are not yet in the scatter
-    count: int = 0  # of the waiting rows
+    waiting_rows: int = 0
 
     def plus(self, Y: np.ndarray) -> "Exact":
-        more = Exact(self.scatter, (*self.waiting, Y), self.count + len(Y))
+        more = Exact(self.scatter, (*self.waiting, Y), self.waiting_rows + len(Y))
         most_waiting = Y.shape[1] if self.scatter is None else _LEAST_BLOCK - 1
-        return more if more.count <= most_waiting else Exact(more._whole_scatter())
+        return more if more.waiting_rows <= most_waiting else Exact(more._whole_scatter())
 
     def rescaled(self, factor: float) -> "Exact":
         scatter = None if self.scatter is None else self.scatter * factor * factor
-        return Exact(scatter, tuple(factor * Y for Y in self.waiting), self.count)
+        return Exact(scatter, tuple(factor * Y for Y in self.waiting), self.waiting_rows)
 
     def axes(self, rank: int, scale: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """The top eigenvalues and eigenvectors, after dividing each feature by `scale`."""
@@ -45,14 +45,14 @@ class Exact(NamedTuple):
 
     def prepared_for(self, rows: int, dim: int) -> "Exact":
         """Raises if so many more rows would not fit. If they need a scatter, it starts at once."""
-        held = min(self.count + rows, dim)
+        held = min(self.waiting_rows + rows, dim)
         if self.scatter is None and held * dim > MOST_EXACT_WIDTH**2:
             raise ValueError(
                 f"The exact solver would need {8e-9 * held * dim:,.1f} GB for {dim:,} features, "
                 f"and its limit is that of {MOST_EXACT_WIDTH:,}. Use the sketch: give n_components "
                 'as a whole number, with solver="auto" and without standardize.'
             )
-        if self.scatter is None and self.count + rows > dim:
+        if self.scatter is None and self.waiting_rows + rows > dim:
             return self._replace(scatter=np.zeros((dim, dim), order="F"))
         return self
 
@@ -71,17 +71,18 @@ class Sketched(NamedTuple):
     rank: int
     sketch: np.ndarray
     waiting: tuple[np.ndarray, ...] = ()
-    count: int = 0
+    waiting_rows: int = 0
 
     def plus(self, Y: np.ndarray) -> "Sketched":
-        more = Sketched(self.rank, self.sketch, (*self.waiting, Y), self.count + len(Y))
-        return more if more.count < _LEAST_BLOCK else Sketched(self.rank, more._folded())
+        more = Sketched(self.rank, self.sketch, (*self.waiting, Y), self.waiting_rows + len(Y))
+        return more if more.waiting_rows < _LEAST_BLOCK else Sketched(self.rank, more._folded())
 
     def rescaled(self, factor: float) -> "Sketched":
         waiting = tuple(factor * Y for Y in self.waiting)
         return self._replace(sketch=factor * self.sketch, waiting=waiting)
 
-    def axes(self, rank: int, scale: None) -> tuple[np.ndarray, np.ndarray]:
+    def axes(self, rank: int, scale: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        assert scale is None, "only the exact solver standardizes"
         return decompositions.axes_of_orthogonal_rows(self._folded(), rank)
 
     def prepared_for(self, rows: int, dim: int) -> "Sketched":

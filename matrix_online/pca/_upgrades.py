@@ -22,7 +22,7 @@ def with_window(arrays: Arrays, rank: int) -> Arrays:
     """Format 1 did not keep the last rows. Rows that vary as it said they did take their place."""
     mean, unit = arrays[".private.moments.mean.total"], arrays[".private.moments.unit"]
     window = np.zeros((window_length(rank), len(mean)), mean.dtype)
-    count = int(min(arrays[".private.moments.rows.total"], len(window)))
+    count = min(int(arrays[".private.moments.rows.total"]), len(window))
     if count > 1:
         followed = followed_rows(arrays)[0][:rank]
         frequencies = np.arange(1, len(followed) + 1) / (len(followed) + 1)
@@ -81,7 +81,7 @@ def with_fixed_share(arrays: Arrays) -> Arrays:
 
 
 def _followed_by_sketch(arrays: Arrays, count: float) -> tuple[np.ndarray, np.ndarray]:
-    sketch = Sketch(*(arrays[f".private.sketch.{name}"] for name in Sketch._fields))
+    sketch = Sketch._make(arrays[f".private.sketch.{name}"] for name in Sketch._fields)
     buffer, waiting = arrays[".private.buffer"], arrays[".private.waiting"]
     with jax.enable_x64(sketch.scores.dtype == np.float64):
         if waiting:
