@@ -15,6 +15,7 @@ OPTIONS = {
     "sketch-follow-float32": {"solver": "sketch", "follow": True},
     "exact-all-components": {"n_components": FEATURES},
     "exact-one-row": {},
+    "exact-standardize": {"standardize": True, "n_components": 0.8},
 }
 ATTRIBUTES = (
     "components_",

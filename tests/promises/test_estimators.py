@@ -10,13 +10,12 @@ import pytest
 from tests.promises import estimators
 from tests.support.checking import close
 
-FOLDER = Path(__file__).with_name("format-1")
-every_pickle = pytest.mark.parametrize("name", estimators.OPTIONS)
+PICKLES = sorted(Path(__file__).parent.glob("format-*/OnlinePCA-*.pickle"))
+every_pickle = pytest.mark.parametrize("path", PICKLES, ids=lambda p: f"{p.parent.name}/{p.stem}")
 
 
-def opened(name):
+def opened(path):
     """The model, and what was recorded beside it."""
-    path = FOLDER / f"OnlinePCA-{name}.pickle"
     recorded = flax.serialization.msgpack_restore(path.with_suffix(".msgpack").read_bytes())
     return pickle.loads(path.read_bytes()), recorded
 
@@ -29,16 +28,19 @@ def check_answers(model, probe, expected):
 
 
 @every_pickle
-def test_it_answers_as_it_did(name):
-    model, recorded = opened(name)
-    assert model.get_params().items() >= estimators.OPTIONS[name].items()
+def test_it_answers_as_it_did(path):
+    model, recorded = opened(path)
+    assert (
+        model.get_params().items()
+        >= estimators.OPTIONS[path.stem.removeprefix("OnlinePCA-")].items()
+    )
     check_answers(model, recorded["probe"], recorded["now"])
     check_answers(pickle.loads(pickle.dumps(model)), recorded["probe"], recorded["now"])
 
 
 @every_pickle
-def test_it_goes_on(name):
-    model, recorded = opened(name)
+def test_it_goes_on(path):
+    model, recorded = opened(path)
     model, later = estimators.go_on(model, recorded["future"]), recorded["later"]
     if not model.follow:
         check_answers(model, recorded["probe"], later)
