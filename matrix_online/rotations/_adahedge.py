@@ -74,7 +74,7 @@ class AdaHedge(RotationLearner):
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
         own = first_state(self.dim, dtype, discounted=self.discount is not None)
-        return self._first(jnp.zeros((self.dim, self.dim), dtype), own)
+        return self._starting_at(jnp.zeros((self.dim, self.dim), dtype), own)
 
     def _update(self, state: State, loss: Pairs) -> Update:
         seen = self._observe(state, loss)
@@ -133,14 +133,16 @@ def learn(
 
 
 def bound_of(own: AdaHedgeState | DiscountedState) -> Array:
-    """2 D. While D = 0 nothing has been gained, and the best gain is the regret itself."""
+    """2 D. While D = 0 the play is 0 and gains nothing, so the regret is the best gain."""
     D = own.gaps.total
     return jnp.where(D > 0, 2 * D, jnp.maximum(own.parts.values.sum(-1), 0))
 
 
 def fault_of(D: Array, seen: Round, W: Array, own: AdaHedgeState | DiscountedState) -> Array:
-    """Of a round from the gaps D to the play W. The first weights set the scale of D, and the gaps
-    that follow are far smaller."""
+    """Whether a round that starts with the gaps D and ends with W and `own` left the dtype's range.
+
+    The first weight sets the scale of D, and later gaps are far smaller. So it must not be tiny.
+    """
     underflow = first_fault(((D > 0) | ~is_too_small(seen.weight), Fault.UNDERFLOW))
     return first_of(underflow, unless_finite(W, own.gaps.total + own.parts.values[..., 0]))
 

@@ -8,6 +8,7 @@ plays there is multiplied by F on the way out.
 
 import abc
 import dataclasses
+import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
@@ -23,18 +24,22 @@ from matrix_online._core.state import State, Update
 from matrix_online._linalg.arrays import inner, matmul, square_product
 from matrix_online._linalg.singular import svd
 from matrix_online._linalg.sums import Sum
-from matrix_online.rotations import _vectors as vectors
-from matrix_online.rotations._group import nearest_rotation, polished, read_rotation
+from matrix_online.rotations._group import (
+    nearest_rotation,
+    polished,
+    read_rotation,
+    screen_rotation,
+)
 from matrix_online.rotations._pairs import PairLosses, Pairs
-from matrix_online.rotations._sampling import draw_for_instance, draw_from_hull
-from matrix_online.rotations._vectors import apply, dot, mean_of
+from matrix_online.rotations._sampling import Draw, draw_for_instance, draw_from_hull
+from matrix_online.rotations._vectors import apply, direction, dot, mean_of, read_vectors
 from matrix_online.rotations._wahba import smallest_best_rotation
 
 
 class RotationState(NamedTuple):
     correlation: Sum  # S, the sum of M
     gains: Sum
-    own: Any
+    own: Any  # what the final class adds
 
 
 class MovingState(NamedTuple):
@@ -71,8 +76,8 @@ class Round(NamedTuple):
             M, weight = matmul((weights[:, None] * y).T, x), weights.sum()
         return cls(x, y, M, weight, W, inner(W, M) if in_hull else dot(y, mean_of(W, x)), frame)
 
-    def met_by(self, W: Array) -> "Round":
-        """The same round for another play in the hull."""
+    def with_play(self, W: Array) -> "Round":
+        """The same round, as another play in the hull would have met it."""
         return self._replace(W=W, gain=inner(W, self.M))
 
     def added_to(self, old: RotationState) -> RotationState:
@@ -111,7 +116,7 @@ class RotationLearner(Learner):
             >>> print(learner.mean_prediction(state, [1, 0]))
             [0.  0.5]
         """
-        return self._mean_prediction(read_state(self, state), self._read_instance(x))
+        return _mean_prediction(read_state(self, state).play, read_vectors("x", x, self.dim))
 
     def sample(self, state: State, key: Array, x: Any) -> Array:
         """A proper rotation R, drawn so that E[Rx] is `mean_prediction(state, x)`.
@@ -123,7 +128,8 @@ class RotationLearner(Learner):
             >>> print(f"{np.linalg.det(R):.3f}")
             1.000
         """
-        return self._sample(read_state(self, state), key, self._read_instance(x))
+        play, x = read_state(self, state).play, read_vectors("x", x, self.dim)
+        return _sample(self._draw, key, play, x)
 
     def rotation(self, state: State) -> Array:
         """One deterministic estimate of the rotation now. It has no regret bound of its own.
@@ -138,7 +144,7 @@ class RotationLearner(Learner):
             [[ 0 -1]
              [ 1  0]]
         """
-        return self._rotation(read_state(self, state))
+        return _rotation(_without_own(read_state(self, state)), self._estimates_from_correlation)
 
     # What a final class supplies, beside `_start` and `_update`.
 
@@ -146,12 +152,13 @@ class RotationLearner(Learner):
     def _guarantee(self, state: State, comparator: Array) -> Array:
         """The bound on the regret against a rotation, which is given in the resting frame."""
 
-    def _draw(self, play: Array, key: Array, x: Array) -> Array:
-        return draw_from_hull(key, play) if self._plays_in_hull else draw_for_instance(key, play, x)
+    @property
+    def _draw(self) -> Draw:
+        return draw_from_hull if self._plays_in_hull else draw_for_instance
 
     # What a final class calls.
 
-    def _first(self, W: Array, own: Any = ()) -> tuple[Array, RotationState | MovingState]:
+    def _starting_at(self, W: Array, own: Any = ()) -> tuple[Array, RotationState | MovingState]:
         """The result of `_start`, from the first play and the learner's own part of the state."""
         sums = RotationState(Sum.zeros(W.shape, W.dtype), Sum.zeros((), W.dtype), own)
         if not self.motion:
@@ -176,7 +183,7 @@ class RotationLearner(Learner):
         return PairLosses(self.dim, self.motion, math.inf if self._plays_in_hull else None)
 
     def _skip(self, state: State, loss: Pairs) -> State:
-        """The motion has happened, whatever was read."""
+        """A round with no good pair still applies its motion. No motion changes no bit."""
         F = None if loss.motion is None else self._frame_after(state, loss)
         if F is None:
             return state
@@ -186,36 +193,49 @@ class RotationLearner(Learner):
             (loss.motion == jnp.eye(self.dim, dtype=F.dtype)).all(), state, moved
         )
 
-    def _read_instance(self, x: Any) -> Any:
-        return vectors.read_vectors("x", x, self.dim)
-
     def _read_comparator(self, comparator: Any) -> Any:
         return read_rotation("comparator", comparator, self.dim)
 
-    @jax.jit
-    def _mean_prediction(self, state: State, x: Array) -> Array:
-        return mean_of(state.play, vectors.direction_or_nan(x.astype(state.play.dtype)))
-
-    @jax.jit
-    def _sample(self, state: State, key: Array, x: Array) -> Array:
-        x, fault = vectors.direction(x.astype(state.play.dtype))
-        return jnp.where(fault == 0, self._draw(state.play, key, x), jnp.nan)
-
-    @jax.jit
-    def _rotation(self, state: State) -> Array:
-        S = state.private.correlation.total
-        target = S if self._estimates_from_correlation else resting_play(state)
-        return in_moving_frame(state, smallest_best_rotation(target))
-
-    @jax.jit
     def _regret(self, state: State, comparator: Array | None) -> Array:
-        S, gains = state.private.correlation.total, state.private.gains.total
-        return gain_of(in_resting_frame(state, comparator), S) - gains
+        return _regret(_without_own(state), comparator)
 
     @jax.jit
     def _bound(self, state: State, comparator: Array | None) -> Array:
+        R = resolve_comparator(state, comparator)
         allowance = rounding_in(svd(state.private.correlation.total, True).values)
-        return self._guarantee(state, resolve_comparator(state, comparator)) + allowance
+        bound = self._guarantee(state, R) + allowance
+        return bound if comparator is None else jnp.where(jnp.isnan(R).any(), jnp.nan, bound)
+
+
+# These queries need nothing of a learner's own, so all learners share their compiled programs.
+
+
+def _without_own(state: State) -> State:
+    return state._replace(private=state.private._replace(own=()))
+
+
+@jax.jit
+def _mean_prediction(play: Array, x: Array) -> Array:
+    x, fault = direction(x.astype(play.dtype))
+    return jnp.where(fault == 0, mean_of(play, x), jnp.nan)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _sample(draw: Draw, key: Array, play: Array, x: Array) -> Array:
+    x, fault = direction(x.astype(play.dtype))
+    return jnp.where(fault == 0, draw(key, play, x), jnp.nan)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _rotation(state: State, from_correlation: bool) -> Array:
+    target = state.private.correlation.total if from_correlation else resting_play(state)
+    return in_moving_frame(state, smallest_best_rotation(target))
+
+
+@jax.jit
+def _regret(state: State, comparator: Array | None) -> Array:
+    S, gains = state.private.correlation.total, state.private.gains.total
+    return gain_of(in_resting_frame(state, comparator), S) - gains
 
 
 def rounding_in(values: Array) -> Array:
@@ -236,10 +256,14 @@ def in_moving_frame(state: State, matrix: Array) -> Array:
 
 
 def in_resting_frame(state: State, comparator: Array | None) -> Array | None:
-    """A comparator is the attitude now. This is where it was before any motion."""
+    """A comparator is the attitude now. This is where it was before any motion.
+
+    It is NaN if it is no rotation. Its rounding is taken out, since a large S would multiply that.
+    """
     if comparator is None:
         return None
-    comparator = comparator.astype(state.play.dtype)
+    rotation, valid = screen_rotation(comparator, state.play.dtype)
+    comparator = jnp.where(valid, polished(rotation), jnp.nan)
     moves = isinstance(state.private, MovingState)
     return square_product(state.private.frame.T, comparator) if moves else comparator
 

@@ -40,7 +40,7 @@ def blocks(dim: int, learn: Learn, decompose: Decompose, copies: int = 1) -> Fas
 
         def one_round(old: Any, now: Any) -> tuple[Any, Any]:
             (W, sums, count), (seen, parts, is_valid) = old, now
-            seen = seen.met_by(W)
+            seen = seen.with_play(W)
             *new, fault = learn(sums, seen, count, parts)
             new = optax.tree.where(is_valid, (*new, saturating_add(count, is_valid)), old)
             return new, (seen.weight - seen.gain, is_valid & (fault != 0))
@@ -48,7 +48,7 @@ def blocks(dim: int, learn: Learn, decompose: Decompose, copies: int = 1) -> Fas
         start = varying_like((W, sums, state.rounds), rounds.M)
         (W, sums, _), (paid, failed) = lax.scan(one_round, start, (rounds, parts, valid))
         last = jax.tree.map(lambda x: x[-1], rounds)
-        # Without a valid round the update is not taken, and the motions would be lost with it.
+        # With no valid round the runner keeps the old state, which would lose the motions.
         stands = ~failed.any() & (valid.any() | (losses.motion is None))
         return last.update(W, sums)._replace(paid=paid), stands
 

@@ -66,7 +66,7 @@ class Custom(RotationLearner):
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
         own, W = custom.start(self.init_fn, self.dim, dtype)
-        return self._first(W, own)
+        return self._starting_at(W, own)
 
     def _update(self, state: State, loss: Pairs) -> Update:
         seen = self._observe(state, loss)

@@ -53,7 +53,7 @@ class GradientDescent(RotationLearner):
         arguments.at_most_one(learning_rate=self.learning_rate, horizon=self.horizon)
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
-        return self._first(jnp.zeros((self.dim, self.dim), dtype))
+        return self._starting_at(jnp.zeros((self.dim, self.dim), dtype))
 
     def _rate(self, t: Array, H: Array) -> Array:
         if self.learning_rate is not None:

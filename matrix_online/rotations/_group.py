@@ -12,7 +12,7 @@ from matrix_online._backend.transforms import is_traced
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import in_double, square_matrix
 from matrix_online._linalg.arrays import shift, square_product
-from matrix_online._linalg.singular import Svd, singular_function, svd
+from matrix_online._linalg.singular import Svd, reverses_orientation, singular_function, svd
 
 
 def read_matrix(name: str, value: Any, dim: int | None = None) -> Any:
@@ -33,6 +33,17 @@ def read_rotation(name: str, value: Any, dim: int) -> Any:
         if error > dim * tolerance_of(matrix.dtype) or np.linalg.det(exact) < 0:
             raise ValueError(f"{name} must be a rotation: orthogonal, with determinant +1.")
     return matrix
+
+
+def screen_rotation(given: Array, dtype: np.dtype) -> tuple[Array, Array]:
+    """On the device: the matrix, or I if it is not a rotation; and whether it is one."""
+    identity, matrix = jnp.eye(len(given), dtype=dtype), given.astype(dtype)
+    bounded = (jnp.abs(matrix) < 2).all()  # false for NaN
+    matrix = jnp.where(bounded, matrix, identity)
+    error = jnp.abs(shift(square_product(matrix.T, matrix), -1)).max()
+    orthogonal = bounded & (error <= len(given) * tolerance_of(given.dtype, dtype))
+    valid = orthogonal & ~reverses_orientation(matrix)
+    return jnp.where(valid, matrix, identity), valid
 
 
 def nearest_rotation(m: Array, parts: Svd | None = None) -> Array:

@@ -14,12 +14,12 @@ def rounds_and_horizon(state: State, horizon: Scalar | None) -> tuple[Array, Arr
     return state.rounds.astype(dtype), jnp.asarray(0 if horizon is None else horizon, dtype)
 
 
-def water_level(squares: Array, left: Array) -> Array:
+def water_level(squares: Array, rounds_left: Array) -> Array:
     """The level c, from the squared singular values in falling order.
 
-    With k = `left` >= 1 rounds to go, c solves sum (c^2 - s_i^2)_+ = k. Past the horizon, the next
-    round is round H + 1 - k, and c^2 = 2 (1 - k) / n.
+    With k >= 1 rounds left, c solves sum (c^2 - s_i^2)_+ = k. Past the horizon k <= 0, and
+    c^2 = 2 (1 - k) / n.
     """
     counts = jnp.arange(len(squares), 0, -1, dtype=squares.dtype)
-    within = ((left + suffix_sums(squares)) / counts).min()
-    return jnp.sqrt(jnp.where(left >= 1, within, 2 * (1 - left) / len(squares)))
+    within = ((rounds_left + suffix_sums(squares)) / counts).min()
+    return jnp.sqrt(jnp.where(rounds_left >= 1, within, 2 * (1 - rounds_left) / len(squares)))

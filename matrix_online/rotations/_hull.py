@@ -52,22 +52,23 @@ def _project_to_hull(m: Array) -> Array:
     return singular_function(_project_values, m, svd(m, True))
 
 
-def _excess(values: Array) -> Array:
+def _beyond_facet(values: Array) -> Array:
     """s_1 + .. + s_{n-1} - s_n - (n - 2), summed so that a tie on the facet gives exactly 0."""
     return (values[:-2] - 1).sum() + (values[-2] - values[-1])
 
 
 def _project_values(values: Array) -> Array:
-    """Clips to the cube, or projects on the one facet that can then be broken: a simplex."""
+    """Clips the values to [-1, 1]. If they then break the hull's other inequality, it projects
+    on that facet instead, which is a simplex in the chances (1 - s) / 2 of a negative sign."""
     clipped = jnp.clip(values, -1, 1)
     signs = jnp.ones_like(values).at[-1].set(-1)
-    rising = (1 - signs * values) / 2
-    rising = rising - rising[-1]
+    chances = (1 - signs * values) / 2
+    chances = chances - chances[-1]
     counts = jnp.arange(len(values), 0, -1, dtype=values.dtype)
-    level = ((suffix_sums(rising) - 1) / counts).max()
-    on_facet = signs * (1 - 2 * jnp.maximum(rising - level, 0))
+    level = ((suffix_sums(chances) - 1) / counts).max()
+    on_facet = signs * (1 - 2 * jnp.maximum(chances - level, 0))
     # On the boundary both agree, but only the facet has the right derivative at a tie.
-    return jnp.where(_excess(clipped) >= 0, on_facet, clipped)
+    return jnp.where(_beyond_facet(clipped) >= 0, on_facet, clipped)
 
 
 @jax.jit
@@ -75,5 +76,5 @@ def _sample_and_check(key: Array, mean: Array) -> tuple[Array, Array]:
     tolerance = len(mean) * tolerance_of(mean.dtype)
     mean = mean.astype(common_dtype(mean))
     values = svd(mean, True).values
-    inside = (values[0] <= 1 + tolerance) & (_excess(values) <= tolerance)
+    inside = (values[0] <= 1 + tolerance) & (_beyond_facet(values) <= tolerance)
     return jnp.where(inside, draw_from_hull(key, mean), jnp.nan), inside

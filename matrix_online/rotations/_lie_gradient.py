@@ -14,6 +14,7 @@ from matrix_online._linalg.arrays import square_product
 from matrix_online.rotations._base import RotationLearner
 from matrix_online.rotations._group import polished
 from matrix_online.rotations._pairs import Pairs
+from matrix_online.rotations._sampling import Draw
 from matrix_online.rotations._vectors import apply, dot
 
 
@@ -47,7 +48,7 @@ class LieGradient(RotationLearner):
     _saved_name = "rotations.LieGradient"
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
-        return self._first(jnp.eye(self.dim, dtype=dtype))
+        return self._starting_at(jnp.eye(self.dim, dtype=dtype))
 
     def _update(self, state: State, loss: Pairs) -> Update:
         seen = self._observe(state, loss)
@@ -63,8 +64,13 @@ class LieGradient(RotationLearner):
     def _guarantee(self, state: State, comparator: Array) -> Array:
         return jnp.array(jnp.inf, state.play.dtype)
 
-    def _draw(self, play: Array, key: Array, x: Array) -> Array:
-        return play
+    @property
+    def _draw(self) -> Draw:
+        return _the_play
+
+
+def _the_play(key: Array, play: Array, x: Array) -> Array:
+    return play
 
 
 def _rodrigues(K: Array, K2: Array, squared_angle: Array) -> Array:

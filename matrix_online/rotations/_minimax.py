@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._backend.dtypes import LEAST_TOLERANCE, epsilon
+from matrix_online._backend.dtypes import LEAST_TOLERANCE
 from matrix_online._core import fields
 from matrix_online._core.faults import Fault, first_fault
 from matrix_online._core.fields import Scalar
@@ -61,7 +61,7 @@ class Minimax(RotationLearner):
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
         instance = jnp.zeros(self.dim, dtype) if self.fixed_instance else ()
-        return self._first(jnp.zeros((self.dim, self.dim), dtype), instance)
+        return self._starting_at(jnp.zeros((self.dim, self.dim), dtype), instance)
 
     def _update(self, state: State, loss: Pairs) -> Update:
         seen = self._observe(state, loss)
@@ -81,5 +81,4 @@ class Minimax(RotationLearner):
 
     def _guarantee(self, state: State, comparator: Array) -> Array:
         t, H = rounds_and_horizon(state, self.horizon)
-        # The worst case meets the bound exactly, so it allows for the rounding of the regret.
-        return (jnp.sqrt(H) + jnp.sqrt(2 * jnp.maximum(t - H, 0))) * (1 + 8 * epsilon(t.dtype))
+        return jnp.sqrt(H) + jnp.sqrt(2 * jnp.maximum(t - H, 0))

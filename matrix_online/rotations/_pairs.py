@@ -13,8 +13,7 @@ from matrix_online._backend.dtypes import common_dtype, tolerance_of
 from matrix_online._core.faults import Fault, first_fault, first_of
 from matrix_online._core.losses import LossFormat, Screened
 from matrix_online._inputs.arrays import ShapeError, as_array, as_floats, shaped
-from matrix_online._linalg.arrays import shift, square_product
-from matrix_online._linalg.singular import reverses_orientation
+from matrix_online.rotations._group import screen_rotation
 from matrix_online.rotations._vectors import direction, rescaled
 
 
@@ -91,14 +90,14 @@ class PairLosses(LossFormat):
         """A bad pair gets the weight 0, and a bad motion becomes I."""
         (x, x_faults), (y, y_faults) = _directions(loss.x, dtype), _directions(loss.y, dtype)
         faults, weight, motion = first_of(x_faults, y_faults), None, None
-        round_fault = first_fault()  # one that spoils every pair
+        round_fault = first_fault()  # a fault that drops the whole round, not one pair
         if loss.weight is not None or x.ndim == 2:
             given = jnp.ones(x.shape[:-1], dtype) if loss.weight is None else loss.weight
             weight, faults = _screen_weights(given, faults, dtype)
-            weight, round_fault = _within(self.max_weight or math.inf, weight, given.dtype)
+            weight, round_fault = _limit_total(self.max_weight or math.inf, weight, given.dtype)
         if loss.motion is not None:
-            motion, motion_fault = _screen_motion(loss.motion, dtype)
-            round_fault = first_of(round_fault, motion_fault)
+            motion, is_rotation = screen_rotation(loss.motion, dtype)
+            round_fault = first_of(round_fault, first_fault((is_rotation, Fault.BAD_MOTION)))
         fault = first_of(faults.max(initial=0), round_fault)
         screened = Screened.whole(Pairs(x, y, weight, motion), fault)
         if weight is None:
@@ -115,13 +114,13 @@ class PairLosses(LossFormat):
 
 def _parse(name: str, given: Any, leading: tuple[str, ...], dim: int) -> tuple[Any, ...]:
     """A `Pairs` or a plain `(x, y)`, with checked shapes and the `leading` axes on each array."""
-    if leading and _is_sequence_of_rounds(given):
+    if leading and _holds_pairs_objects(given):
         given = _stacked(given, dim)
     if isinstance(given, Pairs):
         return _parse_pairs(given, leading, dim)
     if leading and isinstance(given, list) and not given:
         given = np.zeros((0, 2, dim))
-    if leading and _has_time_first(name, given):
+    if leading and _is_sequence_of_pairs(name, given):
         pairs = shaped(f"{name}, if not the tuple (xs, ys),", given, (*leading, 2, dim))
         given = pairs[:, 0], pairs[:, 1]
     if not hasattr(given, "__len__") or len(given) != 2:
@@ -164,7 +163,7 @@ def _parse_x(value: Any, leading: tuple[str, ...], *allowed: tuple[int | str, ..
     return shaped("x", x, *allowed, real=True)
 
 
-def _is_sequence_of_rounds(given: Any) -> bool:
+def _holds_pairs_objects(given: Any) -> bool:
     return isinstance(given, list | tuple) and any(isinstance(item, Pairs) for item in given[:2])
 
 
@@ -186,8 +185,8 @@ def _stacked(rounds: Any, dim: int) -> Pairs:
     return Pairs(*map(column, zip(*rounds, strict=True), defaults))
 
 
-def _has_time_first(name: str, stream: Any) -> bool:
-    """Whether a stream is a sequence of pairs, and not `(xs, ys)`. Two rounds can look alike."""
+def _is_sequence_of_pairs(name: str, stream: Any) -> bool:
+    """True for `[(x, y), ...]` and false for `(xs, ys)`. With two rounds it may be unclear."""
     if not isinstance(stream, list | tuple) or len(stream) != 2:
         return True
     holds_pairs = all(isinstance(item, tuple) and len(item) == 2 for item in stream)
@@ -206,6 +205,7 @@ def _has_time_first(name: str, stream: Any) -> bool:
 
 
 def _will_be_narrowed(array: Any) -> bool:
+    """Whether JAX will cast it from float64 to float32."""
     is_numpy = isinstance(array, np.ndarray)
     return is_numpy and jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype
 
@@ -229,20 +229,10 @@ def _screen_weights(given: Array, faults: Array, dtype: np.dtype) -> tuple[Array
     return jnp.where(faults == 0, weight, 0), faults
 
 
-def _within(most: float, weight: Array, given: np.dtype) -> tuple[Array, Array]:
+def _limit_total(most: float, weight: Array, given: np.dtype) -> tuple[Array, Array]:
     """Weights that sum to at most `most`, and the fault if they were beyond it."""
     if most == math.inf:
         return weight, first_fault()
     fits = weight.sum() <= most * (1 + tolerance_of(given, weight.dtype))
     excess = jax.lax.stop_gradient(jnp.maximum(weight.sum() / most, 1))  # allowed for rounding
     return jnp.where(fits, weight / excess, 0), first_fault((fits, Fault.TOO_MUCH_WEIGHT))
-
-
-def _screen_motion(given: Array, dtype: np.dtype) -> tuple[Array, Array]:
-    identity, motion = jnp.eye(len(given), dtype=dtype), given.astype(dtype)
-    bounded = (jnp.abs(motion) < 2).all()  # false for NaN
-    motion = jnp.where(bounded, motion, identity)
-    drift = jnp.abs(shift(square_product(motion.T, motion), -1)).max()
-    orthogonal = bounded & (drift <= len(given) * tolerance_of(given.dtype, dtype))
-    valid = orthogonal & ~reverses_orientation(motion)
-    return jnp.where(valid, motion, identity), first_fault((valid, Fault.BAD_MOTION))

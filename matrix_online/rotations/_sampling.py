@@ -1,5 +1,7 @@
 """Drawing a rotation whose mean is given."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -8,9 +10,13 @@ from matrix_online._linalg.arrays import square_product
 from matrix_online._linalg.singular import svd, with_values
 from matrix_online.rotations._vectors import direction, dot, mean_of
 
+Draw = Callable[[Array, Array, Array], Array]  # (key, play, x) -> a rotation
 
-def draw_from_hull(key: Array, mean: Array) -> Array:
+
+def draw_from_hull(key: Array, mean: Array, x: Array | None = None) -> Array:
     """U diag(z) V^T, for the signed SVD of `mean` and random signs z with E[z_i] = s_i.
+
+    It has that mean on every vector, so x is not needed.
 
     A rotation needs an even number of negative signs. They are drawn from the last to the second,
     each given whether the count so far is odd, and the first sign makes the count even.
@@ -37,7 +43,7 @@ def draw_from_hull(key: Array, mean: Array) -> Array:
 
 
 def draw_for_instance(key: Array, play: Array, x: Array) -> Array:
-    """Turns x to plus or minus the direction of its mean. R means nothing on other vectors."""
+    """Turns x to plus or minus the direction of Wx, so that E[Rx] is right for this x alone."""
     mean = mean_of(play, x)
     towards, fault = direction(mean)
     forwards = jax.random.uniform(key, (), x.dtype) < (1 + dot(mean, towards)) / 2

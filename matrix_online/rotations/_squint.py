@@ -77,7 +77,7 @@ class SecondOrder(RotationLearner):
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
         W = jnp.zeros((self.dim, self.dim), dtype)
-        return self._first(W, SpinSums.zeros(Rates.of(self.grid, dtype), W))
+        return self._starting_at(W, SpinSums.zeros(Rates.of(self.grid, dtype), W))
 
     def _update(self, state: State, loss: Pairs) -> Update:
         seen, rates = self._observe(state, loss), Rates.of(self.grid, state.play.dtype)
@@ -177,19 +177,8 @@ class Squint(SecondOrder):
 class IProd(SecondOrder):
     """`matrix_online.IProd`, run in the spin representation of SO(n).
 
-    There a round with the gain g has the regret matrix R, whose eigenvalues are (1 - g) / 2 and
-    -(1 + g) / 2. Each rate eta adds ln(I + eta R) to its exponent A, and the play is the image
-    of the density matrix proportional to sum_i mass_i eta_i exp(A_i).
-
-    The bound is twice that learner's, with (n - 1) ln 2 for the relative entropy; it is sharper
-    than Squint's. A round's weights must sum to at most 1. It costs one SVD for each rate.
-
-    Args:
-        dim: The dimension n, at least 2.
-        grid: The rates and their masses. None is `Grid.anytime()`.
-        discount: In (0, 1]. Every sum shrinks by it after each round, so `regret` and `bound` then
-            speak of the discounted regret. It acts like a window of 2 / (1 - discount) rounds.
-        motion: Whether rounds may bring a known motion; see `Pairs`.
+    It is `Squint` with ln(I + eta R) in place of eta R - (eta R)^2, which gives a sharper bound.
+    It has the same arguments, takes the same weights, and costs the same.
 
     Examples:
         >>> import matrix_online as mo

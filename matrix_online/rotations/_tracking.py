@@ -46,8 +46,8 @@ class Tracking(RotationLearner):
     `regret` and `bound` are against one fixed rotation, with no discount. `moving_bound` covers
     comparators that switch, and `bound_since` covers every interval. A round costs K SVDs.
 
-    It needs errors that are independent from round to round. Those of an accelerometer are not:
-    its shortest memory predicts best, and is the worst estimate. Use `attitude` for that job.
+    For a gyroscope and an accelerometer use `attitude`. An accelerometer's errors last many
+    rounds, so the shortest memory predicts its readings best, and is the worst estimate.
 
     Args:
         dim: The dimension n, at least 2.
@@ -78,7 +78,7 @@ class Tracking(RotationLearner):
         own = adahedge.first_state(self.dim, dtype, discounted=True)
         copy = RotationState(Sum.zeros(W.shape, dtype), Sum.zeros((), dtype), own)
         plays, copies = jax.vmap(lambda: (W, copy), axis_size=self.size)()
-        return self._first(W, TrackingState(plays, copies, Ledger.fresh(self.size, dtype)))
+        return self._starting_at(W, TrackingState(plays, copies, Ledger.fresh(self.size, dtype)))
 
     def _update(self, state: State, loss: Pairs) -> Update:
         seen = self._observe(state, loss)
@@ -90,7 +90,7 @@ class Tracking(RotationLearner):
         old, betas = sums.own, discounts(self.size, seen.W.dtype)
 
         def update_copy(beta: Array, W: Array, copy: RotationState, parts: Svd | None) -> Any:
-            return adahedge.learn(copy, seen.met_by(W), beta, parts)
+            return adahedge.learn(copy, seen.with_play(W), beta, parts)
 
         plays, copies = jax.vmap(update_copy)(betas, old.plays, old.copies, parts)
         values = copies.own.parts.values
@@ -201,7 +201,7 @@ def _regret_since(state: State, earlier: State, comparator: Array | None) -> Arr
 def _bound_since(state: State, earlier: State, comparator: Array | None) -> Array:
     then, R = earlier.private.own, in_resting_frame(state, comparator)
     copies, values = then.copies, then.copies.own.parts.values
-    # For None: the least that the best rotation of the interval can have gained before it.
+    # The interval's best rotation is unknown, so assume the least gain that any had before it.
     gains = _least_gain(values) if R is None else inner(R[None], copies.correlation.total)
     slacks = bound_of(copies.own) - (gains - copies.gains.total) + rounding_in(values)
     S = growth(state.private.correlation, earlier.private.correlation)

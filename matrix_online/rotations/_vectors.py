@@ -18,15 +18,10 @@ def direction(vector: Array) -> tuple[Array, Array]:
     size = jnp.where(finite, jnp.abs(vector), 0).max()
     fault = first_fault((finite, Fault.NOT_FINITE), (size > 0, Fault.ZERO_VECTOR))
     axis = jnp.eye(1, len(vector), dtype=vector.dtype)[0]
-    # Two divisions by the root: the squares stay in range, and so does any reciprocal.
+    # Divide by the size in two halves, since the reciprocal of the size itself could underflow.
     root = jnp.sqrt(jnp.where(fault == 0, size, 1))
     vector = jnp.where(fault == 0, vector, axis) / root / root
     return vector / jnp.sqrt(dot(vector, vector)), fault
-
-
-def direction_or_nan(vector: Array) -> Array:
-    unit, fault = direction(vector)
-    return jnp.where(fault == 0, unit, jnp.nan)
 
 
 def rescaled(vectors: Any) -> Any:
@@ -42,7 +37,7 @@ def rescaled(vectors: Any) -> Any:
 
 
 def read_vectors(name: str, value: Any, *shape: int | str, unused: Any = False) -> Any:
-    """Vectors along the last axis, for a function that has no state in which to count a fault.
+    """Vectors along the last axis. A bad one raises, since a query cannot reject a round.
 
     The vectors that `unused` marks may hold anything.
     """

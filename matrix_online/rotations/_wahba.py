@@ -88,10 +88,10 @@ def _well_conditioned_correlation(xs: Array, ys: Array, weights: Array) -> tuple
     lengths = sum(jnp.linalg.norm(lax.stop_gradient(v), axis=1) for v in (weak_xs, weak_ys))
     rounding = _TIE * eps * (lax.stop_gradient(weights) * (lengths + _TIE * eps)).sum()
     size = jnp.linalg.norm(lax.stop_gradient(weak))
-    gain = jnp.where(size > rounding, level / jnp.where(size > rounding, size, 1), 0)
+    stretch = jnp.where(size > rounding, level / jnp.where(size > rounding, size, 1), 0)
     is_narrow = parts.values[-2] <= level
-    rebuilt = 2 * level * strong + gain * weak
-    return jnp.where(is_narrow, rebuilt, S), jnp.where(is_narrow, gain * rounding, 0)
+    rebuilt = 2 * level * strong + stretch * weak
+    return jnp.where(is_narrow, rebuilt, S), jnp.where(is_narrow, stretch * rounding, 0)
 
 
 def smallest_best_rotation(S: Array, rounding: Array | float = 0.0) -> Array:
@@ -108,11 +108,13 @@ def smallest_best_rotation(S: Array, rounding: Array | float = 0.0) -> Array:
 
 def _with_tie_broken(S: Array, parts: Svd, tolerance: Array) -> Array:
     """A matrix whose nearest rotation is the smallest of the best rotations for S."""
+    # The data settle R on the larger singular vectors, and leave it free on the others.
     last, identity = lax.stop_gradient(parts.values[-1]), jnp.eye(len(S), dtype=S.dtype)
     settled = _isometry_above(jnp.abs(last) + tolerance, S, parts)
     free_x = identity - matmul(settled.T, settled)
     free_y = identity - matmul(settled, settled.T)
-    # With s_n = 0, R may take the free x to the free y in any way. The data that say "stay" decide.
+    # With s_n = 0, R may take the free x to the free y in any way. Among these, take the map
+    # nearest to the identity.
     for_zeros = 2 * settled + matmul(free_y, free_x)
 
     # With s_n < 0 the best orthogonal Q is a reflection, and R = Q (I - 2 v v^T) for any free unit

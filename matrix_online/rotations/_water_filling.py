@@ -45,19 +45,19 @@ class WaterFilling(RotationLearner):
     _estimates_from_correlation = True
 
     def _start(self, dtype: np.dtype) -> tuple[Array, Any]:
-        return self._first(jnp.zeros((self.dim, self.dim), dtype))
+        return self._starting_at(jnp.zeros((self.dim, self.dim), dtype))
 
     def _update(self, state: State, loss: Pairs) -> Update:
         seen = self._observe(state, loss)
         sums = seen.added_to(state.private)
         t, H = rounds_and_horizon(state, self.horizon)
-        S, left = sums.correlation.total, H - (t + 1)
-        return seen.update(singular_function(_fill, S, svd(S, False), left), sums)
+        S, rounds_left = sums.correlation.total, H - (t + 1)
+        return seen.update(singular_function(_fill, S, svd(S, False), rounds_left), sums)
 
     def _guarantee(self, state: State, comparator: Array) -> Array:
         t, H = rounds_and_horizon(state, self.horizon)
         return jnp.sqrt(self.dim * H) + jnp.sqrt(2 * self.dim * jnp.maximum(t - H, 0))
 
 
-def _fill(s: Array, left: Array) -> Array:
-    return jnp.minimum(s / water_level(s**2, left), 1)
+def _fill(s: Array, rounds_left: Array) -> Array:
+    return jnp.minimum(s / water_level(s**2, rounds_left), 1)

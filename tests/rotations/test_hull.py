@@ -65,9 +65,9 @@ def test_a_non_finite_matrix_never_hangs(poison):
         close(results[1], np.eye(3))
 
 
-@pytest.mark.parametrize(
-    "values",
-    [
+TIES = {
+    2: [(0.4, 0.4), (2, 2)],
+    3: [
         (0, 0, 0),
         (0.2, 0.2, 0.2),
         (0.2, 0.2, -0.2),
@@ -75,24 +75,34 @@ def test_a_non_finite_matrix_never_hangs(poison):
         (5, 0.9, 0.9),
         (1, 1, -1),
         (3, 1, -0.5),
-        (0.4, 0.4),
-        (2, 2),
     ],
-)
-@pytest.mark.parametrize("turned", [False, True])
-def test_the_projection_has_its_derivative_at_ties(values, turned, x64):
-    dim = len(values)
-    m = np.diag(np.array(values, float))
-    m = data.rotation(dim, 1) @ m @ data.rotation(dim, 2) if turned else m
-    probe, direction = data.gaussian((2, dim, dim))
-    checking.check_derivatives(lambda m: (R.project_to_hull(m) * probe).sum(), m, direction)
+}
 
 
-@pytest.mark.parametrize("xs", [np.eye(3), np.eye(3)[:2], data.gaussian((5, 3))])
-def test_the_best_rotation_has_its_derivative_at_ties(xs, x64):
-    probe, direction = data.gaussian((3, 3)), data.gaussian(xs.shape, 1)
+def check_each_derivative(function, points, *constants):
+    """One program for all points. Each has its own random direction, so errors cannot cancel."""
+    probes = data.gaussian((len(points), *2 * points.shape[-1:]), 1)
+
+    def outcome(points):
+        return (jax.lax.map(lambda case: function(*case), (points, *constants)) * probes).sum()
+
+    checking.check_derivatives(outcome, points, data.gaussian(points.shape, 2))
+
+
+@pytest.mark.parametrize("dim", TIES)
+def test_the_projection_has_its_derivative_at_ties(dim, x64):
+    diagonal = np.array([np.diag(values) for values in TIES[dim]], float)
+    turned = data.rotation(dim, 1) @ diagonal @ data.rotation(dim, 2)
+    check_each_derivative(R.project_to_hull, np.r_[diagonal, turned])
+
+
+def test_the_best_rotation_has_its_derivative_at_ties(x64):
+    """For three axes, two axes, and five random pairs."""
+    axes = np.eye(3)[[0, 1, 2, 0, 0]]
+    xs = np.array([axes, axes, data.gaussian((5, 3))])
+    weights = np.array([[1.0, 1, 1, 0, 0], [1, 1, 0, 0, 0], [1, 1, 1, 1, 1]])
     ys = xs @ data.rotation(3).T
-    checking.check_derivatives(lambda ys: (R.best_rotation(xs, ys) * probe).sum(), ys, direction)
+    check_each_derivative(lambda ys, xs, weights: R.best_rotation(xs, ys, weights), ys, xs, weights)
 
 
 def test_the_spin_gibbs_state():

@@ -95,7 +95,7 @@ def test_the_estimate_is_scipys(kind):
 def test_samples_are_rotations_with_the_right_mean(case):
     learner, stream = case.learner, case.stream(6)
     x, keys = stream[0][-1], jax.random.split(jax.random.key(0), 20_000)
-    draw = jax.jit(jax.vmap(learner.sample, (None, 0, None)))
+    draw = jax.vmap(learner.sample, (None, 0, None))
     assert_rotation(draw(learner.init(), keys, x))
     close(learner.rotation(learner.init()), np.eye(learner.dim), 1e-7)
     state = mo.run(learner, part(stream, slice(5)))[0]
@@ -122,15 +122,40 @@ def test_bad_vectors_are_rejected_without_a_hang(case):
     first = np.eye(learner.dim, dtype=bool)[0]
     bad = np.float32([0 * good] + [np.where(first, v, 0) for v in (np.inf, -np.inf, np.nan)])
     xs, ys = np.vstack([bad, 5 * [good]]), np.vstack([4 * [good], bad, good])
-    states, plays = jax.vmap(learner.step, (None, 0))(learner.init(), (xs, ys))
-    close(states.rejected, 8 * [1] + [0], 0)
-    assert np.isnan(plays[:8]).all()
-    same_trees(part(states, 0).private, learner.init().private)
+    *rejected, accepted = (learner.step(learner.init(), pair) for pair in zip(xs, ys, strict=True))
+    assert accepted[0].rejected == 0
+    for state, play in rejected:
+        assert np.isnan(play).all()
+        same_trees(state, learner.init()._replace(rejected=np.int32(1)))
     with pytest.raises(mo.InvalidLossError, match="zero vector"):
         mo.run(learner, (xs, ys))
     with pytest.raises(ValueError, match="zero vector"):
         learner.mean_prediction(learner.init(), bad[0])
     assert np.isnan(jax.jit(learner.mean_prediction)(learner.init(), bad[1])).all()
+
+
+@pytest.mark.parametrize("name", [name for name, case in ROTATION_CASES.items() if case.tunable])
+def test_a_setting_that_the_constructor_never_saw_makes_each_round_invalid(name):
+    """Mapping over a learner skips its constructor's checks, as a traced value does."""
+    learner, pair = CASES[name].learner, part(CASES[name].stream(1), 0)
+    for factor in (-1.0, np.nan, 0.0):
+        spoilt = jax.tree.map(lambda x, factor=factor: factor * x, learner)
+        state, play = spoilt.step(learner.init(), pair)
+        assert (state.rounds, state.rejected) == (0, 1)
+        assert np.isnan(play).all()
+
+
+@pytest.mark.parametrize("kind", [R.AdaHedge, R.Squint])
+def test_a_traced_discount_outside_its_range_gives_nan(kind):
+    def outcome(discount):
+        learner = kind(2, discount=discount)
+        state, history = mo.run(learner, data.pairs(4, 2))
+        return history.valid, jnp.append(state.play, learner.regret(state))
+
+    valid, results = jax.jit(jax.vmap(outcome))(jnp.array([0.9, -0.5, 1.5]))
+    assert valid.sum(1).tolist() == [4, 0, 0]
+    assert np.isfinite(results[0]).all()
+    assert np.isnan(results[1:]).all()
 
 
 def test_any_length_and_container_gives_the_same_state():

@@ -10,20 +10,13 @@ import pytest
 import matrix_online as mo
 from matrix_online import rotations as R
 from matrix_online._linalg.arrays import matmul
+from tests.rotations.rounds import MOVING, random_rounds
 from tests.support import checking, data
 from tests.support.checking import assert_rotation, close, same_results, same_trees
 from tests.support.zoo import CASES, part
 
-MOVING = R.AdaHedge(3, motion=True)
 QUARTER = np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])
 UP_AND_NORTH = [[0, 0, 1], [0, 1, 0]]
-
-
-def random_rounds(rounds=20, seed=0):
-    """Two pairs a round, with weights that sum to less than 1, and any motion."""
-    x, y = data.gaussian((2, rounds, 2, 3), seed)
-    motions = np.array([data.rotation(3, 100 * seed + t) for t in range(rounds)])
-    return R.Pairs(x, y, np.random.default_rng(seed).random((rounds, 2)) / 2, motions)
 
 
 def frames_of(motions):
@@ -80,24 +73,55 @@ def test_the_frame_stays_a_rotation():
 @pytest.mark.parametrize(
     ("field", "value", "cause"),
     [
-        ("weight", [1, -1e-50], "a weight is negative"),
-        ("weight", [np.nan, 1], "a weight is negative or not finite"),
-        ("weight", [1, np.inf], "a weight is negative or not finite"),
-        ("weight", [3e38, 3e38], "overflowed"),
-        ("motion", np.diag([1, 1, -1]), "is not a rotation"),
-        ("motion", 1.001 * QUARTER, "is not a rotation"),
-        ("motion", np.full((3, 3), np.nan), "motion is not finite"),
-        ("y", [[1, 0, 0], [0, 0, 0]], "zero vector"),
-        ("x", [[1, 0, 0], [0, np.inf, 0]], "not finite"),
+        ("weight", -1e-50, "a weight is negative"),
+        ("weight", np.nan, "a weight is negative or not finite"),
+        ("weight", np.inf, "a weight is negative or not finite"),
+        ("y", 0, "zero vector"),
+        ("y", np.nan, "not finite"),
+        ("x", [0, np.inf, 0], "not finite"),
     ],
 )
-def test_a_bad_round_is_rejected_by_name(field, value, cause):
-    rounds = random_rounds(4)
-    getattr(rounds, field)[2] = value
+@pytest.mark.parametrize("bad", [slice(1), slice(2)], ids=["one pair", "both pairs"])
+def test_a_bad_pair_is_named_and_dropped_alone(field, value, cause, bad):
+    rounds, clean = random_rounds(), random_rounds()
+    getattr(rounds, field)[2, bad], clean.weight[2, bad] = value, 0
     with pytest.raises(mo.InvalidLossError, match=f"Round 2: .*{cause}") as caught:
         mo.run(MOVING, rounds)
-    same_trees(caught.value.state, mo.run(MOVING, part(rounds, slice(2)))[0])
-    assert mo.run(MOVING, rounds, on_invalid="skip")[1].valid.tolist() == [1, 1, 0, 1]
+    close(caught.value.state.play, mo.run(MOVING, part(clean, slice(3)))[0].play)
+
+    state, history = mo.run(MOVING, rounds, on_invalid="skip")
+    assert np.flatnonzero(~history.valid).tolist() == [2]
+    assert (state.rounds, state.rejected) == (21 - bad.stop, 1)
+    close(state.play, mo.run(MOVING, clean)[0].play)
+
+
+@pytest.mark.parametrize("weight", [None, 1])
+def test_a_step_with_a_missing_reading_keeps_its_motion(weight):
+    state, _ = MOVING.step(MOVING.init(), R.Pairs(UP_AND_NORTH, UP_AND_NORTH))
+    state, play = MOVING.step(state, R.Pairs([1, 0, 0], 3 * [np.nan], weight, QUARTER))
+    assert np.isnan(play).all()
+    assert (state.rounds, state.rejected) == (1, 1)
+    close(MOVING.rotation(state), QUARTER)
+    close(MOVING.mean_prediction(state, [0, 1, 0])[1:], 0)
+
+
+@pytest.mark.parametrize(
+    ("motion", "cause"),
+    [
+        (np.diag([1, 1, -1]), "is not a rotation"),
+        (1.001 * QUARTER, "is not a rotation"),
+        (np.full((3, 3), np.nan), "motion is not finite"),
+        (np.eye(3), "sums overflow"),
+    ],
+)
+def test_a_bad_motion_or_an_overflow_drops_the_whole_round(motion, cause):
+    rounds = random_rounds()
+    rounds.motion[2], rounds.weight[2] = motion, 3e38 if "overflow" in cause else 1
+    with pytest.raises(mo.InvalidLossError, match=f"Round 2: .*{cause}") as caught:
+        mo.run(MOVING, rounds)
+    before = mo.run(MOVING, part(rounds, slice(2)))[0]
+    same_trees(caught.value.state.private, before.private)
+    assert np.flatnonzero(~mo.run(MOVING, rounds, on_invalid="skip")[1].valid).tolist() == [2]
 
 
 def test_squint_takes_weights_that_sum_to_one():
@@ -127,10 +151,11 @@ def test_a_round_of_the_wrong_kind_is_an_error(learner, loss, message):
 
 def test_streams_that_are_easily_misread():
     learner, (xs, ys) = R.AdaHedge(3), data.pairs(2, 3)
-    with pytest.warns(UserWarning, match=r"read as \(xs, ys\).*not as the two pairs") as caught:
-        state, _ = mo.run(learner, (tuple(xs), tuple(ys)))
-    assert caught[0].filename == __file__
-    same_trees(state, mo.run(learner, (xs, ys))[0])
+    plane = R.AdaHedge(2)
+    two_pairs = ((1, 0), (0, 1)), ((1, 1), (-1, 1))
+    with pytest.raises(ValueError, match="For pairs, pass a list of them"):
+        mo.run(plane, two_pairs)
+    close(plane.rotation(mo.run(plane, list(two_pairs))[0]), QUARTER[:2, :2])
     with pytest.raises(ValueError, match=r"list\(zip\(xs, ys\)\)"):
         mo.run(learner, zip(xs, ys, strict=True))
     with pytest.raises(ValueError, match="Single rounds go to `step`, or to `run` as a list"):
@@ -169,6 +194,36 @@ def test_pairs_that_cancel_do_not_set_the_rate():
     state, _ = mo.run(MOVING, [R.Pairs([x, 3 * x], [y, -7 * y], [1, 1], np.eye(3))])
     close(state.play, np.zeros((3, 3)), 0)
     assert MOVING.regret(state) <= MOVING.bound(state) < 1e-5
+
+
+def test_a_comparator_is_a_rotation_up_to_rounding_or_gives_nan():
+    """Against 1.00001 R, a weight of a million would add 10 to the regret."""
+    learner, truth = R.Tracking(2, size=2, motion=True), data.rotation(2)
+    earlier = state = learner.init()
+    for weight in (1.0, 1e2, 1e4, 1e6):
+        state, _ = learner.step(state, R.Pairs([1.0, 0], truth[:, 0], weight))
+
+    @jax.jit
+    def queries(state, earlier, X):
+        since = learner.regret_since(state, earlier, X), learner.bound_since(state, earlier, X)
+        return jnp.stack([learner.regret(state, X), learner.bound(state, X), *since])
+
+    close(queries(state, earlier, 1.000009 * truth), queries(state, earlier, truth), 0.5)
+    for bad in (2 * truth, truth * [1, -1], np.nan * truth):
+        assert np.isnan(queries(state, earlier, bad)).all()
+
+
+def test_a_step_exports_with_symbolic_numbers_of_streams_and_pairs():
+    learner = R.AdaHedge(2, motion=True)
+
+    def step(x, y, weight):
+        return learner.step(learner.init(), R.Pairs(x, y, weight, QUARTER[:2, :2]))[1]
+
+    vectors = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, p, 2"), np.float32)
+    weights = jax.ShapeDtypeStruct(vectors.shape[:2], np.float32)
+    exported = jax.export.export(jax.jit(jax.vmap(step)))(vectors, vectors, weights)
+    given = *np.float32(data.gaussian((2, 4, 3, 2))), np.ones((4, 3), np.float32)
+    close(exported.call(*given)[1], step(*part(given, 1)))
 
 
 def test_derivatives_through_weights_and_motion(x64):
