@@ -54,7 +54,7 @@ def install_and_do_each_job(python, url, **variables):
     assert len(learners) >= 5
     assert all(0 < score["regret"] <= score["bound"] for score in learners.values())
     python("-c", JOBS)
-    python("-m", "pip", "install", "--no-compile", f"matrix-online[sklearn] @ {url}", **variables)
+    python("-m", "pip", "install", "--no-compile", "matrix-online[sklearn]")  # adds only the extra
     python("-c", JOBS, "sklearn")
 
 
