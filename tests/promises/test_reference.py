@@ -18,8 +18,9 @@ def test_nothing_is_public_by_accident():
 
 def test_every_public_name_is_in_the_reference_with_an_example(request):
     reference = (request.config.rootpath / "docs" / "api.md").read_text(encoding="utf-8")
+    reference = reference.replace("`mo.", "`matrix_online.")
     for space in (*SPACES, importlib.import_module("matrix_online.sklearn")):
         for name in space.__all__:
             if not inspect.ismodule(value := getattr(space, name)):
-                assert f"::: {space.__name__}.{name}\n" in reference
+                assert f"| `{space.__name__}.{name}` | " in reference
                 assert ">>> " in value.__doc__, name
