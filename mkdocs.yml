@@ -68,14 +68,7 @@ nav:
       - The command line: command-line.md
   - Reference:
       - API: api.md
-      - Results: results/learners.md
-      - Results for speed: results/speed.md
-      - Results of training: results/training.md
-      - Results for rotations: results/rotations.md
-      - Results for attitude: results/attitude.md
-      - Results for runs: results/runs.md
-      - Results for tomography: results/tomography.md
-      - Results for PCA: results/pca.md
+      - Results: results.md
       - Architecture: architecture.md
       - Sources: sources.md
   - Theory:
