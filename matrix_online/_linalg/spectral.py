@@ -125,11 +125,12 @@ def divided_differences(values: Array, images: Array, derivatives: ArrayLike = 0
     return jnp.where(tied, limits, differences(images) / jnp.where(tied, 1, gap))
 
 
-def softmax_matrix(a: Array, spectrum: Spectrum, rate: ArrayLike = 1.0) -> Array:
-    """exp(rate * a) / its trace."""
-    exponents = (spectrum.values - spectrum.values[-1]) * rate
+def softmax_matrix(a: Array, spectrum: Spectrum, temperature: ArrayLike = 1.0) -> Array:
+    """exp(a / temperature) / its trace."""
+    halves = spectrum.values / 2  # whose differences cannot overflow
+    exponents = 2 * ((halves - halves[-1]) / temperature)
     images = jax.nn.softmax(exponents)
-    slopes = exponential_slopes(exponents, images) * rate
+    slopes = exponential_slopes(exponents, images) / temperature
     return matrix_function(a, spectrum.vectors, images, slopes)
 
 

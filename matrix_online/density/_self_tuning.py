@@ -20,7 +20,7 @@ def gaps_of(total: Sum, dim: int) -> Gaps:
 
 def gibbs_play(gaps: Gaps, A: Array, spectrum: Spectrum, first_play: Array) -> Array:
     """exp(rate A) / its trace; while the rate is infinite, the first play."""
-    play = unit_trace(spectral.softmax_matrix(A, spectrum, 1 / gaps.temperature))
+    play = unit_trace(spectral.softmax_matrix(A, spectrum, gaps.temperature))
     return jnp.where(gaps.started, play, first_play)
 
 

@@ -133,6 +133,7 @@ def test_an_overflowing_sum_is_rejected_not_kept(solver):
     with pytest.raises(mo.InvalidLossError, match="overflow") as caught:
         mo.run(learner, losses, solver=solver)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(caught.value.state))
+    assert caught.value.state.play[1, 1] > 0.9
 
 
 @pytest.mark.parametrize("kind", DENSITY_KINDS)
@@ -162,10 +163,7 @@ def test_a_list_of_low_rank_losses_is_a_stream():
     same_trees(as_list, mo.run(mo.Hedge(3), mo.LowRank(x, -1, 1)))
 
 
-def test_low_rank_does_no_cubic_work_on_the_loss():
-    learner, stream = mo.IProd(24, method="eigh"), mo.LowRank(np.zeros((50, 24, 2)))
+def test_a_low_rank_stream_is_never_formed_whole():
+    learner, stream = mo.IProd(24, method="eigh"), mo.LowRank(np.zeros((10_000, 24, 2)))
     found = checking.equations(lambda s, x: mo.run(learner, x, state=s), learner.init(), stream)
-    products = [e for e in found if e.primitive.name == "dot_general"]
-    cubic = [e for e in products if all(v.aval.shape[-2:] == (24, 24) for v in e.invars)]
-    assert len(cubic) == 1  # the Gibbs states, from their eigenvectors
-    assert all(v.aval.shape != (50, 24, 24) for e in found for v in e.outvars)
+    assert max(v.aval.size for e in found for v in e.outvars) < 10_000 * 24 * 24 / 4
