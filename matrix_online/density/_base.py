@@ -72,7 +72,7 @@ class DensityLearner(Learner):
     @jax.jit
     def _regret(self, state: State, comparator: Array | None) -> Array:
         S = state.private.regret.total
-        regret = spectral.decompose(S).values[-1] if comparator is None else pairing(comparator, S)
+        regret = _spectrum(S).values[-1] if comparator is None else pairing(comparator, S)
         return regret * self._losses.units(S.dtype).width
 
     @jax.jit
@@ -151,7 +151,12 @@ def resolve_comparator(state: State, comparator: Array | None) -> Resolved:
         wide = np.promote_types(real, np.complex64) if jnp.iscomplexobj(comparator) else real
         weights = spectral.decompose(comparator.astype(wide)).values.astype(real)
         return Resolved(comparator, weights, jnp.zeros((), real))
-    spectrum = spectral.decompose(S)
+    spectrum = _spectrum(S)
     weights = spectral.top_shares(spectrum.values, 1)
     shortfall = (weights * (spectrum.values[-1] - spectrum.values)).sum()
     return Resolved(spectral.top_projector(S, spectrum, 1), weights, shortfall)
+
+
+def _spectrum(S: Array) -> spectral.Spectrum:
+    """For `regret` and `bound`. LAPACK's threads would take a core from the rounds that follow."""
+    return spectral.decompose(S, "auto")
