@@ -188,10 +188,11 @@ def test_no_buffer_is_held_twice(case):
 def test_an_invalid_loss_keeps_the_state(case, poison):
     learner, stream = case.learner, case.stream(4)
     state = mo.run(learner, part(stream, slice(2)))[0]
-    jax.tree.leaves(stream)[-1][2].flat[1] = poison
+    jax.tree.leaves(stream)[-1][2, ..., 1] = poison
+    rejected = stream[2].size // learner.dim if case.kind == "rows" else 1
     kept, play = learner.step(state, part(stream, 2))
     assert np.isnan(play).all()
-    same_trees(kept, state._replace(rejected=np.int32(1)))
+    same_trees(kept, state._replace(rejected=np.int32(rejected)))
     with pytest.raises(mo.InvalidLossError, match=r"Round 2: .*not finite") as caught:
         mo.run(learner, stream)
     same_trees(caught.value.state, state)

@@ -174,7 +174,7 @@ def read_interval(
             f"earlier is {earlier.play.dtype} and state is {state.play.dtype}, "
             "but both must come from the same run."
         )
-    if not is_traced(state.rounds, earlier.rounds) and earlier.rounds > state.rounds:
+    if not is_traced(state.rounds, earlier.rounds) and int(earlier.rounds) > int(state.rounds):
         raise ValueError(
             f"earlier has played {earlier.rounds} rounds and state only {state.rounds}: "
             "pass the later state first."

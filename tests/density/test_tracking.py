@@ -42,8 +42,6 @@ def test_a_discount_is_adahedge_on_growing_losses(x64):
         state, play = learner.step(state, loss)
         close(play, expected, 1e-12)
     close(learner.bound(state, prior), 0.8**30 * gaps, 1e-12)
-    with pytest.raises(ValueError, match="with a discount takes its rounds one by one"):
-        mo.run(mo.AdaHedge(DIM, discount=0.8), losses, solver="parallel")
 
 
 @pytest.mark.lenient

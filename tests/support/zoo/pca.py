@@ -13,6 +13,7 @@ class BatchesCase(Case):
 
 CASES = {
     "StreamingPCA": Case(lambda h: mo.StreamingPCA(DIM, rank=1), "rows", tunable=False),
+    # Stored files fix this name. It is the learner with the other value of `forget`.
     "StreamingPCA-forget": Case(
         lambda h: mo.StreamingPCA(DIM, rank=1, forget=False), "rows", tunable=False
     ),
