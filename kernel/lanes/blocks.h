@@ -358,7 +358,7 @@ class Blocks : LaneArrays {
       Standing& now = copies_.emplace_back(game_, discount, shape_.dim, rows_).standings[0] = {};
       now.offset = format_.read(state(kSums), state(kGains), k, discount, start(k, 0));
       if (game_.rule == Rule::kHedge) continue;
-      now.gaps = read_sum(state(kGaps), k, copy_count_).value();
+      now.signed_gaps = now.gaps = read_sum(state(kGaps), k, copy_count_).value();
       if (game_.rule == Rule::kOptimistic)
         now.signed_gaps = read_sum(state(kSignedGaps), 0, 1).value();
       if (game_.discounted) now.largest_loss = state(kLargestLosses)[k];

@@ -18,7 +18,7 @@ enum class Rule : int32_t { kAdaHedge, kOptimistic, kHedge };
 struct Standing {
   Compensated<double> offset;  // see `sums.h`
   double gaps;                 // Delta
-  double signed_gaps;          // Optimistic's E
+  double signed_gaps;          // the sum of the gaps as computed: Optimistic's E
   double largest_loss;
   double paid;            // in this round, for the centred loss
   double regret, spread;  // the top eigenvalue of S before the discount, and top less bottom
@@ -98,7 +98,7 @@ class alignas(128) Recursion {
     now.spread = sums[t + 1].top - sums[t + 1].bottom;
     add_gap(now, gap, loss_size);
     if (overflows(now, t + 1, gap)) return stop_for(kFault, kOverflow);
-    now.gaps *= discount_;
+    now.gaps *= discount_, now.signed_gaps *= discount_;
     return true;
   }
 
@@ -124,15 +124,18 @@ class alignas(128) Recursion {
   // rounding, it must not set the scale. Rotations also start afresh when Delta is negligible.
   void add_gap(Standing& now, double gap, double size) const {
     if (now.gaps > (game_.rotations ? kEpsilon * size : 0)) {
-      now.gaps += std::max(gap, 0.0);
+      // Near a tie, the rounding in M can exceed a gap, and cancels in the next one. So AdaHedge,
+      // whose true gaps are never negative, takes the running maximum of their sum.
       now.signed_gaps += gap;
+      now.gaps = game_.rule == Rule::kOptimistic ? now.gaps + std::max(gap, 0.0)
+                                                 : std::max(now.gaps, now.signed_gaps);
     } else {
       const double level = rounding_level(game_.rotations ? std::max(size, now.spread / 2) : size);
       now.signed_gaps = now.gaps = now.regret > level ? now.regret : now.gaps > 0 ? level : 0;
     }
     now.largest_loss = std::max(now.largest_loss, size);
-    if (game_.discounted && now.gaps > 0)
-      now.gaps = std::max(now.gaps, rounding_level(now.largest_loss));
+    if (game_.discounted && now.gaps > 0 && now.gaps < rounding_level(now.largest_loss))
+      now.signed_gaps = now.gaps = rounding_level(now.largest_loss);
   }
 
   Game game_;
