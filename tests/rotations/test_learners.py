@@ -218,5 +218,6 @@ def test_long_sums_in_float32(x64):
     single, double = (
         mo.run(learner, pairs, state=learner.init(x))[0] for x in ("float32", "float64")
     )
-    close(learner.bound(single), learner.bound(double), 0.01)
+    allowance = 16 * 2.0**-23 * 100_000  # for rounding, in a bound in single precision
+    close(learner.bound(single) - allowance, learner.bound(double), 0.01)
     close(learner.regret(single), learner.regret(double), 0.05)
