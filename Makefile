@@ -19,7 +19,7 @@ install = echo "-e .[$(2)]" | $(UV) pip install --python $(1)/bin/python -r -
 CORE_TESTS = matrix_online tests/promises tests/runner tests/native
 CORE_TESTS += tests/core/test_limits.py tests/test_accelerator_script.py
 
-.PHONY: demo test lint docs notebooks benchmarks accelerator examples-env dev-env
+.PHONY: demo test lint docs pictures notebooks benchmarks accelerator examples-env dev-env
 .PHONY: test-slow test-notebooks test-package test-sanitized test-gpu-compile test-newest test-oldest
 
 demo: examples-env
@@ -37,6 +37,12 @@ lint: dev-env
 
 docs: dev-env
 	$(BIN)/mkdocs build --strict
+
+pictures: dev-env
+	$(BIN)/python -m tests.support.examples $$(grep -l savefig docs/*.md)
+	mv *.png docs/
+	$(BIN)/python -m benchmarks.attitude
+	$(BIN)/python -m benchmarks.pca
 
 notebooks: dev-env
 	$(BIN)/jupyter execute --inplace notebooks/*.ipynb

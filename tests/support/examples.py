@@ -3,6 +3,8 @@
 import contextlib
 import io
 import re
+import sys
+from pathlib import Path
 
 from tests.support.checking import import_nnx
 
@@ -24,3 +26,8 @@ def run(page):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(code, names)
         assert not output or printed.getvalue() == output
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        run(Path(name).read_text(encoding="utf-8"))
