@@ -127,8 +127,10 @@ def divided_differences(values: Array, images: Array, derivatives: ArrayLike = 0
 
 def softmax_matrix(a: Array, spectrum: Spectrum, temperature: ArrayLike = 1.0) -> Array:
     """exp(a / temperature) / its trace."""
-    halves = spectrum.values / 2  # whose differences cannot overflow
-    exponents = 2 * ((halves - halves[-1]) / temperature)
+    # Near the dtype's limit, a difference would overflow, and XLA's 1 / temperature underflow.
+    unit = jnp.where(jnp.greater(temperature, 1), 0.25, 1)
+    values = unit * spectrum.values
+    exponents = (values - values[-1]) / (unit * temperature)
     images = jax.nn.softmax(exponents)
     slopes = exponential_slopes(exponents, images) / temperature
     return matrix_function(a, spectrum.vectors, images, slopes)
