@@ -62,9 +62,6 @@ class LossFormat(Protocol):
     def screen(self, loss: Any, dtype: np.dtype) -> Screened:
         """Checks the values of one staged loss."""
 
-    def example(self) -> Any:
-        """Any one loss, for tracing a round."""
-
     def check_dtype(self, dtype: np.dtype) -> None:
         """Raises if the format cannot be held in the precision of a state."""
         return None

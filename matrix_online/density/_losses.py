@@ -142,9 +142,6 @@ class HermitianLosses(LossFormat):
     def screen(self, loss: Any, dtype: np.dtype) -> Screened:
         return screen_loss(loss, dtype, None if self.range is None else self.units(dtype))
 
-    def example(self) -> np.ndarray:
-        return np.zeros((self.dim, self.dim), np.float32)
-
     def check_dtype(self, dtype: np.dtype) -> None:
         if self.range is not None and all(isinstance(end, float) for end in self.range):
             _check_ends(*self.range, dtype)

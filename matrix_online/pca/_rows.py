@@ -110,6 +110,3 @@ class RowLosses(LossFormat):
 
         rows = rows._replace(valid=is_valid, order=jnp.argsort(~is_valid, stable=True))
         return Screened(rows, fault, rows.size(), (~is_valid).sum(dtype=jnp.int32))
-
-    def example(self) -> Rows:
-        return Rows(np.zeros((1, self.dim), np.float32))

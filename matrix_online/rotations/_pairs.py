@@ -105,9 +105,6 @@ class PairLosses(LossFormat):
         has_good_pair = (round_fault == 0) & (weight > 0).any()
         return screened._replace(kept=jnp.where(has_good_pair, 1, screened.kept))
 
-    def example(self) -> Pairs:
-        return Pairs(*np.eye(2, self.dim, dtype=np.float32))
-
 
 # On the host.
 
