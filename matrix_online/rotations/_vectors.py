@@ -4,12 +4,13 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from matrix_online._backend.transforms import is_traced
 from matrix_online._core.faults import Fault, first_fault
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import as_floats, shaped
+from matrix_online._linalg.arrays import power_of_two_below
 
 
 def direction(vector: Array) -> tuple[Array, Array]:
@@ -18,9 +19,9 @@ def direction(vector: Array) -> tuple[Array, Array]:
     size = jnp.where(finite, jnp.abs(vector), 0).max()
     fault = first_fault((finite, Fault.NOT_FINITE), (size > 0, Fault.ZERO_VECTOR))
     axis = jnp.eye(1, len(vector), dtype=vector.dtype)[0]
-    # Divide by the size in two halves, since the reciprocal of the size itself could underflow.
-    root = jnp.sqrt(jnp.where(fault == 0, size, 1))
-    vector = jnp.where(fault == 0, vector, axis) / root / root
+    # One exact division. jax 0.11 miscompiles two in a row, on a long stack of vectors.
+    unit = power_of_two_below(lax.stop_gradient(size))
+    vector = jnp.where(fault == 0, vector / unit, axis)
     return vector / jnp.sqrt(dot(vector, vector)), fault
 
 

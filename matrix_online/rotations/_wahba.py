@@ -13,7 +13,7 @@ from matrix_online._backend.dtypes import common_dtype, epsilon
 from matrix_online._backend.transforms import is_traced
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import as_floats, in_double, shaped
-from matrix_online._linalg.arrays import matmul
+from matrix_online._linalg.arrays import matmul, power_of_two_below
 from matrix_online._linalg.singular import Svd, singular_function, svd
 from matrix_online.rotations._group import nearest_rotation
 from matrix_online.rotations._vectors import direction, read_vectors, rescaled
@@ -64,8 +64,8 @@ def _best_rotation(xs: Array, ys: Array, weights: Array | None) -> Array:
     readable = (x_faults == 0) & (y_faults == 0)
     valid = (jnp.isfinite(weights) & ((weights == 0) | ((weights > 0) & readable))).all()
     weights = jnp.where(valid, weights, 0)
-    root = jnp.sqrt(jnp.maximum(lax.stop_gradient(weights).max(initial=0), jnp.finfo(dtype).tiny))
-    S, rounding = _well_conditioned_correlation(xs, ys, weights / root / root)
+    unit = power_of_two_below(lax.stop_gradient(weights).max(initial=0))
+    S, rounding = _well_conditioned_correlation(xs, ys, weights / unit)
     return jnp.where(valid, smallest_best_rotation(S, rounding), jnp.nan)
 
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+import matrix_online as mo
 from matrix_online import rotations as R
 from tests.support import checking, data
 from tests.support.checking import assert_rotation, close
@@ -76,3 +77,12 @@ def test_the_smallest_turn_has_its_derivative(x64):
     x, y, direction = data.gaussian((3, 1, 3))
     probe = data.gaussian((3, 3), 1)
     checking.check_derivatives(lambda y: (R.best_rotation(x, y) * probe).sum(), y, direction)
+
+
+def test_a_long_stack_of_pairs():
+    """From 4,096 vectors on, jax 0.11 once made these NaN."""
+    xs, ys = data.pairs(5000, 3)
+    expected = Rotation.align_vectors(ys, xs)[0].as_matrix()
+    close(R.best_rotation(xs, ys, np.ones(5000)), expected, 1e-4)
+    learner = R.AdaHedge(3)
+    close(learner.rotation(mo.run(learner, (xs, ys))[0]), expected, 1e-4)
