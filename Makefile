@@ -52,7 +52,7 @@ benchmarks: examples-env
 
 # It installs nothing, so it needs no network: it uses the JAX that already sees the device.
 accelerator:
-	$(PYTHON) -m benchmarks.accelerator
+	$(PYTHON) -m benchmarks.accelerator $(ARGS)
 
 test-slow: dev-env
 	$(BIN)/pytest -n 2 -m slow $(ARGS)

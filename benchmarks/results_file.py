@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.timing import Row
+from matrix_online._backend import kernel
 
 FOLDER = Path(__file__).parent / "results"
 _PACKAGES = ("jax", "jaxlib", "numpy", "scipy", "optax", "scikit-learn", "torch", "vqf", "ahrs")
@@ -24,8 +25,13 @@ def load() -> dict[str, Any]:
     }
 
 
+def saved_rows(device: Any, suite: str, folder: Path = FOLDER) -> list[Row]:
+    path = _path(device, suite, folder)
+    return json.loads(path.read_text())["rows"] if path.exists() else []
+
+
 def save(device: Any, suite: str, rows: list[Row], folder: Path = FOLDER) -> Path:
-    path = folder / re.sub(r"\W+", "-", device.device_kind.lower()) / f"{suite}.json"
+    path = _path(device, suite, folder)
     path.parent.mkdir(parents=True, exist_ok=True)
     entry = {"setting": _describe(device), "rows": rounded(rows)}
     path.write_text(json.dumps(entry, indent=1) + "\n")
@@ -36,6 +42,10 @@ def rounded(value: Any) -> Any:
     return json.loads(json.dumps(value), parse_float=lambda x: float(f"{float(x):.6g}"))
 
 
+def _path(device: Any, suite: str, folder: Path) -> Path:
+    return folder / re.sub(r"\W+", "-", device.device_kind.lower()) / f"{suite}.json"
+
+
 def _describe(device: Any) -> dict[str, Any]:
     installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
     cpuinfo = Path("/proc/cpuinfo")
@@ -44,6 +54,7 @@ def _describe(device: Any) -> dict[str, Any]:
         "date": datetime.date.today().isoformat(),
         "device": device.device_kind,
         "processor": f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores",
+        "kernel": kernel.describe(),
         "versions": {"python": platform.python_version()}
         | {name: installed[name] for name in _PACKAGES + _FITTERS if name in installed},
     }

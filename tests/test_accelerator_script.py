@@ -8,6 +8,7 @@ import pytest
 import matrix_online as mo
 from benchmarks.accelerator import agreement, crossovers
 from benchmarks.accelerator.__main__ import main
+from matrix_online._backend import kernel
 from matrix_online._backend.tuning import Crossovers
 from tests.support.zoo import CASES
 
@@ -22,6 +23,32 @@ def test_a_rehearsal_checks_measures_saves_and_prints_the_row(tmp_path, capsys):
     adahedge, hedge = (set(row["us"]) for row in results["crossovers"]["rows"])
     assert adahedge == {"cpu", "auto", "scan", "parallel", "parallel +WHILE"}
     assert {"cpu", "auto", "eigh scan", "matmul parallel +WHILE"} <= hedge
+
+
+def test_an_error_costs_one_case_and_is_reported(tmp_path, capsys, monkeypatch):
+    def compare(learner, cpu, device):
+        if isinstance(learner, mo.Squint):
+            raise MemoryError("no room")
+        return {"agrees": True}
+
+    monkeypatch.setattr(agreement, "compare", compare)
+    assert main(["--rehearse", str(tmp_path), "--only", "checks", "Squint", "Hedge"]) == 1
+    assert "Squint" in capsys.readouterr().err
+    (path,) = tmp_path.glob("*/*.json")
+    saved = json.loads(path.read_text())
+    assert saved["setting"]["kernel"] == kernel.describe()
+    assert saved["rows"] == [
+        {"learner": "Squint", "dim": 16, "error": "MemoryError: no room"},
+        {"learner": "Hedge", "dim": 16, "agrees": True},
+    ]
+
+
+def test_a_run_of_named_learners_keeps_the_other_rows(tmp_path, monkeypatch):
+    for name, agrees in [("Squint", False), ("Hedge", True), ("Squint", True)]:
+        monkeypatch.setattr(agreement, "compare", lambda *_, agrees=agrees: {"agrees": agrees})
+        assert main(["--rehearse", str(tmp_path), "--only", "checks", name]) == (not agrees)
+    rows = json.loads(next(tmp_path.glob("*/*.json")).read_text())["rows"]
+    assert [(row["learner"], row["agrees"]) for row in rows] == [("Squint", True), ("Hedge", True)]
 
 
 def test_it_covers_every_learner():
@@ -44,7 +71,7 @@ def test_a_device_that_is_off_by_as_much_as_tf32_is_caught(monkeypatch):
         return agreement.Results(results.paid, results.play * (1.001 if device == other else 1))
 
     monkeypatch.setattr(agreement, "_play_on", play_on)
-    assert not agreement.compare("AdaHedge", mo.AdaHedge(16), cpu, other)["agrees"]
+    assert not agreement.compare(mo.AdaHedge(16), cpu, other)["agrees"]
 
 
 def test_the_row_stops_at_the_first_size_that_loses():

@@ -15,6 +15,7 @@ _DIM = 16
 _ROUNDS = 2048  # enough for "auto" to take blocks
 # Products in TF32 would be off by about 1e-3.
 _TOLERANCE = 2e-4
+REHEARSAL = ["AdaHedge", "rotations.AdaHedge"]
 
 
 def learners() -> dict[str, Any]:
@@ -55,7 +56,7 @@ class Results:
     play: np.ndarray
 
 
-def compare(name: str, learner: Any, cpu: Any, device: Any) -> Row:
+def compare(learner: Any, cpu: Any, device: Any) -> Row:
     """The device's default against single rounds on the CPU.
 
     The errors are the largest differences, each as a share of the largest value.
@@ -65,7 +66,7 @@ def compare(name: str, learner: Any, cpu: Any, device: Any) -> Row:
         field: float(np.abs(getattr(got, field) - wanted).max() / np.abs(wanted).max())
         for field, wanted in vars(expected).items()
     }
-    return {"learner": name, **errors, "agrees": all(e <= _TOLERANCE for e in errors.values())}
+    return {**errors, "agrees": all(e <= _TOLERANCE for e in errors.values())}
 
 
 def _play_on(device: Any, learner: Any, solver: Any) -> Results:

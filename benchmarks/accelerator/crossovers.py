@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -68,13 +69,10 @@ def measure(case: Case, cpu: Any, device: Any) -> Row:
     has_products = isinstance(learner, mo.Squint | mo.Hedge)
     choices = {"auto": _run(learner)} | (_methods if has_products else _solvers)(learner)
     calls = {name: on(device, play) for name, play in choices.items()}
+    with ThreadPoolExecutor() as pool:  # compiling is most of the time, and takes one core each
+        list(pool.map(lambda call: call(), calls.values()))
     timings = race({"cpu": on(cpu, _run(learner))} | calls, 2)
-    return {
-        "learner": case.name,
-        "dim": learner.dim,
-        "after_rounds": case.warm_rounds,
-        "us": microseconds(timings, case.timed_rounds),
-    }
+    return {"after_rounds": case.warm_rounds, "us": microseconds(timings, case.timed_rounds)}
 
 
 def _solvers(learner: Any) -> dict[str, Player]:
