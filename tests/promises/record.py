@@ -6,7 +6,7 @@ import numpy as np
 import matrix_online as mo
 from matrix_online._saving.migrations import FORMAT
 from tests.promises import saved
-from tests.support.zoo import CASES
+from tests.promises.saved import CASES
 
 if __name__ == "__main__":
     for name in CASES:
@@ -21,5 +21,6 @@ if __name__ == "__main__":
         state, _ = saved.go_on(path, CASES[name].learner.init(), past)
         expected = saved.go_on(path, state, future)[1]
         contents = {"state": state, "losses": future, "expected": expected}
+        contents["now"] = saved.answers(path, state)
         path.with_suffix(".msgpack").write_bytes(flax.serialization.to_bytes(contents))
         mo.save(path, CASES[name].learner, state)

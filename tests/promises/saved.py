@@ -11,9 +11,16 @@ import jax
 import numpy as np
 
 import matrix_online as mo
-from tests.support.zoo import CASES, DIM
+from tests.support import data, zoo
+from tests.support.zoo import DIM, Case
 
 ROOT = Path(__file__).parent
+_PRIOR = data.density(DIM, 4)
+CASES = zoo.CASES | {
+    "AdaHedge-prior": Case(lambda h: mo.AdaHedge(DIM, prior=_PRIOR, discount=0.5 + h / 2)),
+    "Tracking-prior": Case(lambda h: mo.Tracking(DIM, size=3, prior=_PRIOR)),
+    "Optimistic-prior": Case(lambda h: mo.Optimistic(DIM, prior=_PRIOR)),
+}
 FILES = [path for name in CASES for path in sorted(ROOT.glob(f"format-*/{name}.npz"))]
 
 # The zoo follows today's defaults. These were stored under others.
@@ -51,11 +58,16 @@ def stream(path, seed):
 
 def go_on(path, state, losses):
     """The next state, and all that a user sees of it."""
+    state, history = mo.run(learner_of(path), losses, state=state, on_invalid="skip")
+    return state, answers(path, state) | {"loss": history.loss}
+
+
+def answers(path, state):
+    """All that a user can read from a state."""
     learner = learner_of(path)
-    state, history = mo.run(learner, losses, state=state, on_invalid="skip")
     seen = {"play": state.play, "rounds": state.rounds, "rejected": state.rejected}
     if CASES[path.stem].has_regret:
         seen["regret"] = learner.regret(state)
     else:
         seen["excess_bound"] = learner.excess_bound(state)
-    return state, seen | {"loss": history.loss, "bound": learner.bound(state)}
+    return seen | {"bound": learner.bound(state)}

@@ -9,7 +9,7 @@ import pytest
 import matrix_online as mo
 from tests.promises import optimisers, saved
 from tests.support.checking import close, same_trees
-from tests.support.zoo import CASES, DIM
+from tests.support.zoo import DIM
 
 FIRST = saved.ROOT / "format-1"
 EVERY_FILE = [
@@ -19,7 +19,7 @@ EVERY_FILE = [
 
 
 def test_every_layout_has_a_stored_file():
-    missing = [name for name in CASES if not saved.has_todays_layout(name)]
+    missing = [name for name in saved.CASES if not saved.has_todays_layout(name)]
     assert not missing, "run python -m tests.promises.record"
 
 
