@@ -16,6 +16,16 @@ import numpy as np
 import matrix_online as mo
 from benchmarks.timing import on_cpu
 
+KINDS = (
+    mo.AdaHedge,
+    mo.Tracking,
+    mo.Optimistic,
+    mo.Hedge,
+    mo.Squint,
+    mo.IProd,
+    mo.SharedSquint,
+    mo.LogBarrier,
+)
 Plain = tuple[Any, ...]  # a state starts with the play
 
 
@@ -112,22 +122,67 @@ def _hedge(xp: Any, constants: Plain, state: Plain, loss: Any) -> tuple[Plain, A
     return (_gibbs(xp, values, vectors, rate), total, t), _paid(play, loss)
 
 
+def _shared_squint(xp: Any, constants: Plain, state: Plain, loss: Any) -> tuple[Plain, Any]:
+    (identity, rates, masses), (play, total, variance) = constants, state
+    paid = _paid(play, loss)
+    total = total + (paid * identity - loss)
+    values, vectors = xp.linalg.eigh(total)
+    exponents = rates[:, None] * values
+    for _ in range(4):  # Newton's method
+        terms = masses[:, None] * xp.exp(exponents - rates[:, None] ** 2 * variance)
+        slope = (rates[:, None] ** 2 * terms).sum() / terms.sum()
+        variance = variance + xp.log(terms.sum() / len(loss)) / slope
+    weights = (rates[:, None] * terms).sum(0)
+    return ((vectors * (weights / weights.sum())) @ vectors.conj().mT, total, variance), paid
+
+
+def _barrier(xp: Any, values: Any, strength: Any) -> tuple[Any, Any]:
+    """The weights that maximise tr(WS) + strength ln det W, by Newton's method; and the maximum."""
+    excess = 1
+    for _ in range(8):
+        weights = strength / (excess * strength + values[-1] - values)
+        excess = excess + (weights.sum() - 1) * weights.sum() / (weights * weights).sum()
+    return weights, (weights * values).sum() + strength * xp.log(weights).sum()
+
+
+def _log_barrier(xp: Any, constants: Plain, state: Plain, loss: Any) -> tuple[Plain, Any]:
+    (identity,), (play, total, before, gaps, strength) = constants, state
+    paid = _paid(play, loss)
+    regret = paid * identity - loss
+    after, vectors = xp.linalg.eigh(total + regret)
+    gaps = gaps + _barrier(xp, after, strength)[1] - _barrier(xp, before, strength)[1]
+    local_norm = xp.sqrt(_paid((play @ regret).conj().mT, play @ regret))
+    strength = xp.maximum(xp.maximum(gaps / len(loss), strength), 2 * local_norm)
+    play = (vectors * _barrier(xp, after, strength)[0]) @ vectors.conj().mT
+    return (play, total + regret, after, gaps, strength), paid
+
+
+def _values(sums: Any) -> np.ndarray:
+    sums = np.asarray(sums)
+    return np.linalg.eigvalsh(sums.astype(complex)).astype(sums.real.dtype)
+
+
 def plain_form(learner: Any, state: mo.State) -> tuple[Callable[..., Any], Plain, Plain]:
     """The plain round, its constants, and the plain state that stands where `state` does."""
     own, real = state.private, np.finfo(state.play.dtype).dtype
     identity, rounds = np.eye(learner.dim, dtype=real), state.rounds.astype(real)
     if isinstance(learner, mo.AdaHedge | mo.Optimistic):
-        plain = (state.play, own.regret.total, own.spectrum.values, own.gaps.total)
+        plain = (state.play, own.regret.total, _values(own.regret.total), own.gaps.total)
         return _adahedge if isinstance(learner, mo.AdaHedge) else _optimistic, (identity,), plain
     if isinstance(learner, mo.Tracking):
         betas = np.append(1 - 0.5 ** np.arange(1, learner.size), 1).astype(real)
-        copies = own.plays, own.copies.regret.total, own.copies.spectrum.values
+        copies = own.copies.play, own.copies.regret.total, _values(own.copies.regret.total)
         mixer = learner.memory_weights(state), own.ledger.mixer.gaps.total, rounds
         return _tracking, (identity, betas), (state.play, *copies, own.copies.gaps.total, *mixer)
     if isinstance(learner, mo.Hedge):
         return _hedge, (), (state.play, own.regret.total, rounds)
-    sums = own.sums
+    if isinstance(learner, mo.LogBarrier):
+        sums = own.regret.total, own.spectrum.values, own.gaps.total, own.strength
+        return _log_barrier, (identity,), (state.play, *sums)
     constants = (identity, learner.grid.rates.astype(real), learner.grid.masses.astype(real))
+    if isinstance(learner, mo.SharedSquint):
+        return _shared_squint, constants, (state.play, own.regret.total, own.clock)
+    sums = own.sums
     if isinstance(learner, mo.Squint):
         return _squint, constants, (state.play, sums.regret.total, sums.squares.total)
     return _iprod, constants, (state.play, sums.logarithms.total)

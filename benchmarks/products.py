@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import matrix_online as mo
-from matrix_online._linalg.exponential import polynomial_for_kernel
+from matrix_online._linalg.exponential import polynomials_for_kernel
 from matrix_online._linalg.sums import totals_of
 
 
@@ -19,7 +19,7 @@ def products_in_a_round(learner: Any, state: mo.State) -> int:
     values = np.linalg.eigvalsh(exponents[live])
     squares = (values - values.mean(1, keepdims=True)) ** 2
     norm_bounds = np.sqrt(squares.mean(1) + squares.std(1) * np.sqrt(learner.dim))
-    reach = polynomial_for_kernel(np.dtype("float32"))[0]
+    reach = polynomials_for_kernel(np.dtype("float32"))[0]
     squarings = np.maximum(np.ceil(np.log2(norm_bounds / reach)), 0)
     logarithms = 7 if isinstance(learner, mo.IProd) else 0
     return int((3 + squarings).sum()) + 1 + logarithms  # the 1 is for R^2

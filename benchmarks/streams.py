@@ -13,6 +13,7 @@ import matrix_online as mo
 from benchmarks.timing import on_cpu
 
 WARM_ROUNDS = 10_000
+STREAMS = ("learnt", "noise", "cold")
 PAIRS_TO_TIME = 50_000
 _CACHE = Path(__file__).parent / ".cache"
 
@@ -32,6 +33,23 @@ def dense_losses(
     mean = 0 if pure_noise else hermitian(np.random.default_rng(0))
     noise = hermitian(np.random.default_rng([1, seed]), rounds)
     return ((np.eye(dim, dtype=np.float32) + 0.9 * noise + 0.1 * mean) / 2).astype(dtype)
+
+
+def heavy_losses(rounds: int, dim: int, seed: int) -> np.ndarray:
+    """-F F^T of rank 3, where F has Student's t with 3 degrees of freedom."""
+    spreads = np.arange(1, dim + 1)[:, None] ** -0.5
+    factors = np.float32(np.random.default_rng(seed).standard_t(3, (rounds, dim, 3)) * spreads)
+    basis = np.float32(np.linalg.qr(np.random.default_rng(0).standard_normal((dim, dim)))[0])
+    return -(basis @ factors) @ (basis @ factors).mT
+
+
+def start_and_losses(learner: Any, stream: str, rounds: int) -> tuple[mo.State, jax.Array]:
+    """For one of `STREAMS`. A cold start is one round in, where the plain code has a rate."""
+    if stream == "cold":
+        losses = jnp.asarray(heavy_losses(rounds + 1, learner.dim, 0))
+        return learner.step(learner.init(), losses[0])[0], losses[1:]
+    losses = jnp.asarray(dense_losses(rounds, learner.dim, 0, pure_noise=stream == "noise"))
+    return warm_state(learner, pure_noise=stream == "noise"), losses
 
 
 def unit_rows(rounds: int, scales: Any, seed: int) -> np.ndarray:
@@ -60,6 +78,8 @@ def decompositions(learner: Any) -> int:
 def warm_rounds(learner: Any, pure_noise: bool) -> int:
     """At large d, `WARM_ROUNDS` would take minutes. Only the learners that gain from few live
     eigenvectors need them all."""
+    if learner.dim > 256:
+        return 1000
     if learner.dim <= 64 or (isinstance(learner, mo.AdaHedge | mo.Optimistic) and not pure_noise):
         return WARM_ROUNDS
     return 250 if isinstance(learner, mo.Tracking) else 1000

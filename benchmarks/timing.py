@@ -39,12 +39,16 @@ class Timing(NamedTuple):
     result: Any
 
 
-def race(rivals: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, Timing]:
+def race(
+    rivals: Mapping[str, Callable[[], Any]], repeats: int, least_seconds: float = 0
+) -> dict[str, Timing]:
+    """In each turn, a rival is called until `least_seconds` have passed. A core that was idle is
+    slow for its first milliseconds."""
     first = {name: _once(call) for name, call in rivals.items()}
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(repeats):
         for name, call in rivals.items():
-            seconds[name].append(_once(call)[0])
+            seconds[name].append(_once(call, least_seconds)[0])
     medians = {name: statistics.median(values) for name, values in seconds.items()}
     return {
         name: Timing(medians[name], max(first[name][0] - medians[name], 0), first[name][1])
@@ -56,11 +60,12 @@ def microseconds(timings: dict[str, Timing], rounds: int) -> dict[str, float]:
     return {name: timing.seconds / rounds * 1e6 for name, timing in timings.items()}
 
 
-def _once(call: Callable[[], Any]) -> tuple[float, Any]:
+def _once(call: Callable[[], Any], least_seconds: float = 0) -> tuple[float, Any]:
     _wait_until_idle()
-    start = time.perf_counter()
-    result = jax.block_until_ready(call())
-    return time.perf_counter() - start, result
+    start, calls = time.perf_counter(), 0
+    while not calls or time.perf_counter() - start < least_seconds:
+        result, calls = jax.block_until_ready(call()), calls + 1
+    return (time.perf_counter() - start) / calls, result
 
 
 def _wait_until_idle() -> None:

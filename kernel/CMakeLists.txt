@@ -38,7 +38,8 @@ endif()
 
 function(set_options target)
   set_target_properties(${target} PROPERTIES
-    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+    PREFIX "" SUFFIX ".so" CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  install(TARGETS ${target} LIBRARY DESTINATION matrix_online/_backend)
   # -fno-fast-math undoes a -ffast-math from the environment, which would remove the compensation
   # of sums and the checks for NaN.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-psabi ${ARGN}
@@ -54,8 +55,8 @@ function(set_options target)
   endif()
 endfunction()
 
-# XLA's headers are slow to compile, so one file reads them, once for all the libraries.
-add_library(bindings OBJECT bindings.cc)
+# XLA's headers are slow to compile, so one small library reads them, and calls the others.
+add_library(bindings MODULE bindings.cc)
 target_include_directories(bindings SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
 set_options(bindings)
 
@@ -63,11 +64,9 @@ function(add_kernel name vector_bytes)
   foreach(real float double)
     set(target ${name}_${real})
     add_library(${target} MODULE jobs.cc lanes/job.cc)
-    set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX ".so")
     set_options(${target} ${ARGN})
     target_compile_definitions(${target} PRIVATE KERNEL_REAL=${real} KERNEL_VECTOR_BYTES=${vector_bytes})
-    target_link_libraries(${target} PRIVATE bindings Threads::Threads)
-    install(TARGETS ${target} LIBRARY DESTINATION matrix_online/_backend)
+    target_link_libraries(${target} PRIVATE Threads::Threads)
   endforeach()
 endfunction()
 

@@ -16,6 +16,7 @@ class Call {
 
   Shape shape() const { return shape_; }
   int64_t streams() const { return streams_; }
+  int32_t variant() const { return request_.variant; }
   int outputs() const { return request_.output_count; }
 
   // The length of an input's first axis after those of `vmap`.
@@ -29,6 +30,16 @@ class Call {
   template <class T = Real>
   T* output(int index, int64_t stream) const {
     return static_cast<T*>(part(request_.outputs[index], stream));
+  }
+
+  // Output `index`, which starts as a copy of input `from`. Often the two are one array.
+  template <class T = Real>
+  T* updated(int index, int from, int64_t stream) const {
+    T* array = output<T>(index, stream);
+    const T* old = input<T>(from, stream);
+    if (array != old && request_.outputs[index].bytes)
+      std::memcpy(array, old, request_.outputs[index].bytes / streams_);
+    return array;
   }
 
   // Other threads join only for work that takes much longer than waking them.

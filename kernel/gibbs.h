@@ -11,12 +11,12 @@ constexpr int kMostRates = 64;  // as in `Grid`
 // Exponentiates a few matrices at a time: one in each lane if they are tiny, or else one.
 class Exponentiator {
  public:
-  Exponentiator(Shape shape, const Polynomial& polynomial) {
+  Exponentiator(Shape shape, const Polynomial& polynomial) : polynomial_(polynomial) {
     if (shape.dim <= LaneMatrix::kSide) {
       lanes_.emplace(shape);
-      in_lanes_.emplace(shape, polynomial);
+      in_lanes_.emplace(shape);
     } else {
-      in_rows_.emplace(shape, polynomial);
+      in_rows_.emplace(shape);
     }
   }
 
@@ -25,16 +25,17 @@ class Exponentiator {
   // Replaces each A by its Gibbs state, and writes each ln tr exp(A).
   void operator()(Matrix* const* group, int count, Real* log_partitions) {
     if (in_rows_) {
-      *log_partitions = (*in_rows_)(*group[0]);
+      *log_partitions = (*in_rows_)(*group[0], polynomial_);
       return;
     }
     lanes_->gather(group, count);
-    const Vector found = (*in_lanes_)(*lanes_);
+    const Vector found = (*in_lanes_)(*lanes_, polynomial_);
     lanes_->scatter(group, count);
     for (int k = 0; k < count; ++k) log_partitions[k] = found[k];
   }
 
  private:
+  Polynomial polynomial_;
   std::optional<LaneMatrix> lanes_;
   std::optional<Exponential<LaneMatrix>> in_lanes_;
   std::optional<Exponential<Matrix>> in_rows_;

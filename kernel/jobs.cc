@@ -1,30 +1,23 @@
 // The primitives and the whole rounds of `jobs.h`: how each is shared among threads.
-#include "adahedge.h"
+#include "hedge.h"
 #include "second_order.h"
+#include "slope.h"
 
 namespace {
 
 // The time of each job, in products. These rough figures only decide when threads are used.
 constexpr int kExponential = 6, kDecomposition = 40;
 
-Polynomial polynomial_from(const double* numbers) {
-  Real p[10];
-  std::copy_n(numbers, 10, p);
-  return {p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9]};
-}
-
-// Cuts the matrices of a call into slices for job(first, count), each a multiple of `group` long.
-template <class Job>
-void for_each_slice(const Call& call, int products_each, int group, Job job) {
+// Cuts the matrices of a call into slices for task(first, count), each a multiple of `group` long.
+template <class Task>
+void for_each_slice(const Call& call, int products_each, int group, Task task) {
   constexpr double kWorkOfSlice = 5e5;
   const double cost = products_each * product_cost(call.shape());
   const int64_t all = call.streams(), slice = round_up(int(kWorkOfSlice / cost) + 1, group);
   call.workers(cost * all).for_each(int((all + slice - 1) / slice), [&](int index, int) {
-    job(index * slice, int(std::min(slice, all - index * slice)));
+    task(index * slice, int(std::min(slice, all - index * slice)));
   });
 }
-
-}  // namespace
 
 void run_decompose(const Request& request) {
   const Call call(request);
@@ -34,16 +27,28 @@ void run_decompose(const Request& request) {
   });
 }
 
-void run_gibbs(const Request& request, const double* polynomial) {
+void run_gibbs(const Request& request) {
   const Call call(request);
   const int group = Exponentiator::group_size(call.shape());
   for_each_slice(call, kExponential, group, [&](int64_t first, int count) {
-    gibbs_states(call.shape(), polynomial_from(polynomial), count, call.input(0, first),
-                 call.output(0, first), call.output(1, first));
+    gibbs_states(call.shape(), Polynomials(request.polynomials).general, count,
+                 call.input(0, first), call.output(0, first), call.output(1, first));
   });
 }
 
-void run_second_order(const Request& request, const double* polynomial, bool iprod) {
+void run_slope(const Request& request) {
+  const Call call(request);
+  const Polynomials polynomials(request.polynomials);
+  for_each_slice(call, 3 * kExponential, 1, [&](int64_t first, int count) {
+    for (int64_t k = first; k < first + count; ++k) {
+      Borrowed<Slope> slope(call.shape());
+      if (!(*slope)(call.input(0, k), call.input(1, k), polynomials.general, call.output(0, k)))
+        slope.discard();
+    }
+  });
+}
+
+void run_second_order(const Request& request) {
   const Call call(request);
   const double exponential = kExponential * product_cost(call.shape());
   const double work = exponential * call.length(SecondOrder::kRates) * call.length(kLosses);
@@ -52,16 +57,57 @@ void run_second_order(const Request& request, const double* polynomial, bool ipr
     constexpr double kExponentialPerWorker = 12'500;
     Workers workers =
         call.workers(work, call.streams() == 1 ? exponential / kExponentialPerWorker : 1);
-    SecondOrder learner(call, stream, iprod, polynomial_from(polynomial), workers);
+    SecondOrder learner(call, stream, Polynomials(request.polynomials).general, workers);
     play_rounds(call, stream, learner);
   });
 }
 
-void run_adahedge(const Request& request, bool prior, bool discounted) {
-  const Call call(request);
-  const double work = kDecomposition * product_cost(call.shape()) * call.length(kLosses);
+template <class Learner>
+void run_hedge(const Call& call, const Polynomials& polynomials) {
+  const int matrices = Learner::matrices(call);
+  const double round = 2 * kExponential * product_cost(call.shape()) * matrices;
+  const double work = round * call.length(kLosses);
   call.workers(work * call.streams()).for_each(int(call.streams()), [&](int stream, int) {
-    AdaHedge learner(call, stream, prior, discounted);
+    // Several streams have a thread each. A single one shares out its matrices, or large products.
+    constexpr double kMatricesPerWorker = 2e5, kProductPerWorker = 1e6;
+    const double most =
+        matrices > 1 ? round / kMatricesPerWorker : product_cost(call.shape()) / kProductPerWorker;
+    Workers workers = call.workers(work, call.streams() == 1 ? std::min(most, 8.0) : 1);
+    Learner learner(call, stream, polynomials, workers);
     play_rounds(call, stream, learner);
   });
+}
+
+void run_hedge(const Request& request) {
+  const Call call(request);
+  const Polynomials polynomials(request.polynomials);
+  switch (request.variant & HedgeRounds::kLearner) {
+    case HedgeRounds::kHedge:
+      return run_hedge<Hedge>(call, polynomials);
+    case HedgeRounds::kAdaHedge:
+      return run_hedge<AdaHedge>(call, polynomials);
+    case HedgeRounds::kOptimistic:
+      return run_hedge<Optimistic>(call, polynomials);
+    case HedgeRounds::kTracking:
+      return run_hedge<Tracking>(call, polynomials);
+  }
+}
+
+}  // namespace
+
+void matrix_online_run(const Request& request) {
+  switch (request.job) {
+    case Job::kDecompose:
+      return run_decompose(request);
+    case Job::kGibbs:
+      return run_gibbs(request);
+    case Job::kSlope:
+      return run_slope(request);
+    case Job::kSecondOrder:
+      return run_second_order(request);
+    case Job::kHedge:
+      return run_hedge(request);
+    case Job::kLanes:
+      return run_lanes(request);
+  }
 }

@@ -1,10 +1,21 @@
-// The jobs that Python can ask for. `bindings.cc` takes them from XLA. Nothing here depends on the
-// instruction set or the precision, so that file is compiled once for all the libraries.
+// The jobs that Python can ask for. Nothing here depends on the instruction set or the precision,
+// so `bindings.cc` can take a request from XLA and pass it to any build.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+enum class Job {
+  kDecompose,    // each of a stack of matrices
+  kGibbs,        // likewise
+  kSlope,        // likewise
+  kSecondOrder,  // whole rounds, one after another
+  kHedge,        // likewise
+  kLanes         // blocks of rounds, with a round in each vector lane
+};
 
 struct Array {
   void* data;
@@ -14,8 +25,11 @@ struct Array {
 
 // The arrays of one call, and XLA's threads. The first output is one matrix for each stream.
 struct Request {
-  static constexpr int kMostArrays = 20;
+  static constexpr int kMostArrays = 24;
 
+  Job job;
+  int32_t variant;            // each job says what this means
+  const double* polynomials;  // the numbers of `Polynomials`
   Array inputs[kMostArrays], outputs[kMostArrays];
   int output_count;
   int batch_rank;  // how many axes `vmap` has put before those of every array
@@ -24,13 +38,7 @@ struct Request {
   std::function<void(std::function<void()>)> schedule;
 };
 
-// Primitives over a stack of matrices. `polynomial` holds the numbers of a `Polynomial`.
-void run_decompose(const Request& request);
-void run_gibbs(const Request& request, const double* polynomial);
+// All that a build exports.
+EXPORT void matrix_online_run(const Request& request);
 
-// Whole rounds, one after another.
-void run_second_order(const Request& request, const double* polynomial, bool iprod);
-void run_adahedge(const Request& request, bool prior, bool discounted);
-
-// Blocks of rounds, with a round in each vector lane.
-void run_lanes(const Request& request, int32_t rule, bool rotations, bool discounted);
+void run_lanes(const Request& request);

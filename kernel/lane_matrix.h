@@ -53,9 +53,11 @@ class LaneMatrix : public Storage {
   Shape shape_;
 };
 
-inline Vector inner(const LaneMatrix& a, const LaneMatrix& b) { return sum_of_products(a, b); }
+inline Vector inner(const LaneMatrix& a, const LaneMatrix& b) {
+  return sum_of_products(a, b, a.size());
+}
 
-inline Vector largest_entry(const LaneMatrix& a) { return largest_magnitudes(a); }
+inline Vector largest_entry(const LaneMatrix& a) { return largest_magnitudes(a, a.size()); }
 
 inline Vector trace(const LaneMatrix& a) {
   return (a.at(0, 0, 0) + a.at(0, 1, 1)) + (a.at(0, 2, 2) + a.at(0, 3, 3));

@@ -10,12 +10,13 @@ struct Shape {
 
   // The reals in one matrix of a JAX array, where the two parts of an entry are neighbours.
   size_t reals() const { return size_t(dim) * dim * planes; }
+  bool operator==(Shape other) const { return dim == other.dim && planes == other.planes; }
 };
 
 // Sums and multiples are loops over `size()` vectors; the padding stays zero.
 class Matrix : public Storage {
  public:
-  explicit Matrix(Shape shape) : Matrix(shape, Layout(shape.dim)) {}
+  explicit Matrix(Shape shape, int layers = 1) : Matrix(shape, Layout(shape.dim), layers) {}
 
   int dim() const { return layout_.dim; }
   int planes() const { return planes_; }
@@ -32,33 +33,49 @@ class Matrix : public Storage {
   // From and to a JAX array.
   void read(const Real* array) {
     const int d = dim();
-    for (int i = 0; i < d; ++i, array += d * planes_) {
-      Real *real = row(0, i), *imaginary = row(planes_ - 1, i);
-      if (planes_ == 1) {
-        std::copy_n(array, d, real);
-      } else {
-        for (int j = 0; j < d; ++j) real[j] = array[2 * j], imaginary[j] = array[2 * j + 1];
-      }
+    if (planes_ == 1) {
+      Vector* to = data();
+      return for_each_vector([&](int i, int at) { to[i] = load(array + at); },
+                             [&](int i, int at, int count) { to[i] = load(array + at, count); });
+    }
+    for (int i = 0; i < d; ++i, array += 2 * d) {
+      Real *real = row(0, i), *imaginary = row(1, i);
+      for (int j = 0; j < d; ++j) real[j] = array[2 * j], imaginary[j] = array[2 * j + 1];
     }
   }
 
   void write(Real* array) const {
     const int d = dim();
-    for (int i = 0; i < d; ++i, array += d * planes_) {
-      const Real *real = row(0, i), *imaginary = row(planes_ - 1, i);
-      if (planes_ == 1) {
-        std::copy_n(real, d, array);
-      } else {
-        for (int j = 0; j < d; ++j) array[2 * j] = real[j], array[2 * j + 1] = imaginary[j];
-      }
+    if (planes_ == 1) {
+      const Vector* from = data();
+      return for_each_vector([&](int i, int at) { store(array + at, from[i]); },
+                             [&](int i, int at, int count) { store(array + at, from[i], count); });
+    }
+    for (int i = 0; i < d; ++i, array += 2 * d) {
+      const Real *real = row(0, i), *imaginary = row(1, i);
+      for (int j = 0; j < d; ++j) array[2 * j] = real[j], array[2 * j + 1] = imaginary[j];
     }
   }
 
  private:
-  Matrix(Shape shape, Layout layout)
-      : Storage(shape.planes * layout.rows * layout.pitch),
+  Matrix(Shape shape, Layout layout, int layers)
+      : Storage(layers * shape.planes * layout.rows * layout.pitch),
         layout_(layout),
         planes_(shape.planes) {}
+
+  // Visits vector i of a real matrix, which starts at index `at` of a JAX array.
+  template <class Whole, class Part>
+  [[gnu::always_inline]] void for_each_vector(Whole whole, Part part) const {
+    const int d = dim(), pitch = layout_.pitch, columns = d / kLanes, rest = d % kLanes;
+    if (d == pitch * kLanes) {
+      for (int i = 0; i < d * pitch; ++i) whole(i, i * kLanes);
+      return;
+    }
+    for (int i = 0; i < d; ++i) {
+      for (int j = 0; j < columns; ++j) whole(i * pitch + j, i * d + j * kLanes);
+      if (rest) part(i * pitch + columns, i * d + columns * kLanes, rest);
+    }
+  }
 
   Layout layout_;
   int planes_;
@@ -91,14 +108,13 @@ Vector reduce(int size, Entry entry, Combine combine) {
   return combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
 }
 
-inline Vector sum_of_products(const Storage& a, const Storage& b) {
-  return reduce(
-      a.size(), [&](int i) { return a[i] * b[i]; }, [](Vector x, Vector y) { return x + y; });
+inline Vector sum_of_products(const Storage& a, const Storage& b, int size) {
+  return reduce(size, [&](int i) { return a[i] * b[i]; }, [](Vector x, Vector y) { return x + y; });
 }
 
-inline Vector largest_magnitudes(const Storage& a) {
+inline Vector largest_magnitudes(const Storage& a, int size) {
   return reduce(
-      a.size(), [&](int i) { return abs(a[i]); }, [](Vector x, Vector y) { return max(x, y); });
+      size, [&](int i) { return abs(a[i]); }, [](Vector x, Vector y) { return max(x, y); });
 }
 
 inline bool is_finite(const Storage& a) {
@@ -108,9 +124,11 @@ inline bool is_finite(const Storage& a) {
 }
 
 // Re tr(a^H b).
-inline Real inner(const Matrix& a, const Matrix& b) { return sum_of_lanes(sum_of_products(a, b)); }
+inline Real inner(const Matrix& a, const Matrix& b) {
+  return sum_of_lanes(sum_of_products(a, b, a.size()));
+}
 
-inline Real largest_entry(const Matrix& a) { return max_of_lanes(largest_magnitudes(a)); }
+inline Real largest_entry(const Matrix& a) { return max_of_lanes(largest_magnitudes(a, a.size())); }
 
 // For a complex matrix, `largest_entry` takes the two parts of an entry on their own.
 inline Real largest_modulus(const Matrix& a) {
@@ -139,21 +157,37 @@ inline void shift(Matrix& a, Real amount) {
   }
 }
 
-// c = scale a^H b. If the product is known to be Hermitian, half of it is enough.
-inline void multiply(const Matrix& a, const Matrix& b, Matrix& c, Real scale = 1,
-                     bool hermitian = true) {
+// The first planes of the two factors and of the product, and whether it is added to what is there.
+struct Term {
+  int a, b, c;
+  bool add;
+};
+
+[[gnu::always_inline]] inline void multiply_terms(const Matrix& a, const Matrix& b, Matrix& c,
+                                                  Term at, Real scale, bool upper_only,
+                                                  Share share) {
   const auto term = [&](int from_a, int from_b, int to, Real factor, bool add) {
-    multiply_real(c.layout(),
-                  {a.plane(from_a), b.plane(from_b), c.plane(to), factor, add, hermitian});
+    multiply_real(c.layout(), {a.plane(at.a + from_a), b.plane(at.b + from_b), c.plane(at.c + to),
+                               factor, add, upper_only, share});
   };
-  term(0, 0, 0, scale, false);
+  term(0, 0, 0, scale, at.add);
   if (c.planes() == 2) {
     term(1, 1, 0, scale, true);
-    term(0, 1, 1, scale, false);
+    term(0, 1, 1, scale, at.add);
     term(1, 0, 1, -scale, true);
-    if (hermitian) mirror(c.layout(), c.plane(1), -1);
   }
-  if (hermitian && c.dim() > kLanes) mirror(c.layout(), c.plane(0), 1);
+}
+
+inline void complete_hermitian(Matrix& c, int first_plane, Share share) {
+  for (int p = 0; p < c.planes() && c.dim() > kLanes; ++p)
+    mirror(c.layout(), c.plane(first_plane + p), p == 0 ? 1 : -1, share);
+}
+
+// c = scale a^H b. If the product is known to be Hermitian, half of it is enough.
+inline void multiply(const Matrix& a, const Matrix& b, Matrix& c, Real scale = 1,
+                     bool hermitian = true, Share share = {}) {
+  multiply_terms(a, b, c, {0, 0, 0, false}, scale, hermitian, share);
+  if (hermitian) complete_hermitian(c, 0, share);
 }
 
 inline void adjoint(const Matrix& a, Matrix& out) {

@@ -18,6 +18,11 @@ struct Layout {
   int columns, pitch;  // in vectors: the width of a row, and the distance to the next
 };
 
+// One thread's part of a product: every `parts`-th block of rows, from block number `part` on.
+struct Share {
+  int part = 0, parts = 1;
+};
+
 // c = scale a^T b, or c += scale a^T b. With `upper_only`, the blocks below the diagonal are left
 // out.
 struct Product {
@@ -25,6 +30,7 @@ struct Product {
   Vector* c;
   Real scale;
   bool add, upper_only;
+  Share share;
 };
 
 template <int Rows, int Columns>
@@ -63,10 +69,12 @@ template <int Columns>
 // `Width` is the number of vectors in a row, or 0 for any. Known, it makes small products twice as
 // fast.
 template <int Width>
-[[gnu::noinline]] void multiply_rows(const Layout& layout, Product p, int depth) {
+[[gnu::noinline]] void multiply_rows(const Layout& layout, const Product& given, int depth) {
+  const Product p = given;  // a copy, which no store to c can change
   const int dim = layout.dim, pitch = Width ? Width : layout.pitch,
             columns = Width ? Width : layout.columns;
-  for (int row = 0; row < columns * kLanes; row += Layout::kBlock) {
+  for (int row = p.share.part * Layout::kBlock; row < columns * kLanes;
+       row += p.share.parts * Layout::kBlock) {
     const int end = std::min(row + Layout::kBlock, dim);
     int column = p.upper_only ? row / kLanes : 0;
     // Four columns go as two and two: a single one is the slowest.
@@ -103,8 +111,9 @@ inline void multiply_real(const Layout& layout, Product p) {
 }
 
 // Fills the blocks below the diagonal with `sign` times the transposes of those above it.
-inline void mirror(const Layout& layout, Vector* c, Real sign) {
+inline void mirror(const Layout& layout, Vector* c, Real sign, Share share) {
   for (int i = 0; i < layout.columns; ++i) {
+    if (share.parts > 1 && i * kLanes / Layout::kBlock % share.parts != share.part) continue;
     for (int j = i + 1; j < layout.columns; ++j)
       transpose_block(c, c, layout.pitch, kLanes, i, j, sign);
   }

@@ -32,7 +32,7 @@ void play_rounds(const Call& call, int64_t stream, Learner& learner) {
   learner.write_state();
   for (const auto& [counter, amount] :
        {std::pair{kRounds, count - rejected}, {kRejected, rejected}}) {
-    const int32_t before = *call.input<int32_t>(Learner::kState + int(counter), stream);
+    const int32_t before = *call.input<int32_t>(learner.first_state_array() + int(counter), stream);
     *call.output<int32_t>(counter, stream) = saturating_add(before, amount);
   }
 }

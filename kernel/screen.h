@@ -14,6 +14,17 @@ enum Fault : int32_t {
   kBadSetting = 11
 };
 
+// A gap below this may be nothing but the rounding in a loss of this size.
+inline double rounding_level(double loss_size) { return 50 * kEpsilon * loss_size; }
+
+// Whether a number is not 0, but so near it that subnormal terms would matter beside it.
+inline bool is_too_small(double size) { return size > 0 && size < kTiny / Real(1e-5); }
+
+// The size of the recent losses, for a learner with a discount: `faded` in `_rules/gaps.py`.
+inline double faded(double largest, double discount, double size) {
+  return size > 0 ? std::max(discount * largest, size) : largest;
+}
+
 // Replaces a by its Hermitian part. Returns whether no entry of a - a^H exceeds the tolerance.
 inline bool make_hermitian(Matrix& a, Real tolerance, Matrix& scratch) {
   adjoint(a, scratch);
@@ -34,29 +45,39 @@ struct Range {
   Real origin, width, bottom, tolerance;
 };
 
-class RangeScreen {
+class Screen {
  public:
-  RangeScreen(Shape shape, Range range) : range_(range), x_(shape), squared_(shape) {}
+  explicit Screen(Shape shape) : x_(shape), squared_(shape) {}
 
-  // Reads a loss from a JAX array. If there is no fault, `loss` holds it mapped and Hermitian.
-  Fault operator()(const Real* given, Matrix& loss) {
+  // Reads a loss from a JAX array. If there is no fault, `loss` holds it Hermitian, and `size` is
+  // its largest entry. The tolerance is relative to that.
+  Fault operator()(const Real* given, Real tolerance, Matrix& loss, Real& size) {
     loss.read(given);
     if (!is_finite(loss)) return kNotFinite;
-    shift(loss, -range_.origin);
-    const Real inverse = 1 / range_.width;
+    size = largest_modulus(loss);
+    return make_hermitian(loss, tolerance * size, x_) ? kNone : kNotHermitian;
+  }
+
+  // The same for a learner with a range. If there is no fault, `loss` holds it mapped and
+  // Hermitian.
+  Fault operator()(const Real* given, Range range, Matrix& loss) {
+    loss.read(given);
+    if (!is_finite(loss)) return kNotFinite;
+    shift(loss, -range.origin);
+    const Real inverse = 1 / range.width;
     assign(loss, [&](int i) { return inverse * loss[i]; });
-    if (!make_hermitian(loss, range_.tolerance, x_)) return kNotHermitian;
-    return in_range(loss) ? kNone : kOutOfRange;
+    if (!make_hermitian(loss, range.tolerance, x_)) return kNotHermitian;
+    return in_range(loss, range) ? kNone : kOutOfRange;
   }
 
  private:
   // The iteration of `in_unit_range` in `_linalg/chebyshev.py`. It keeps eigenvalues in [-1, 1]
   // there and drives all others away, so it can stop as soon as a norm settles the matter.
-  bool in_range(const Matrix& loss) {
+  bool in_range(const Matrix& loss, Range range) {
     constexpr int kSteps = 12, kPlainSquarings = 4;
-    const Real scale = 1 / (1 + 2 * range_.tolerance);
+    const Real scale = 1 / (1 + 2 * range.tolerance);
     assign(x_, [&](int i) { return 2 * scale * loss[i]; });
-    shift(x_, -scale * (1 + 2 * range_.bottom));
+    shift(x_, -scale * (1 + 2 * range.bottom));
     for (int step = 0;; ++step) {
       const Real squared_norm = inner(x_, x_);
       if (!(squared_norm <= Real(1.01) * x_.dim())) return false;
@@ -79,6 +100,5 @@ class RangeScreen {
     return true;
   }
 
-  Range range_;
   Matrix x_, squared_;
 };

@@ -12,6 +12,7 @@ class SecondOrder {
   // The arrays that follow those of rounds.h, in the order of `density/_native.py`. A sum is two
   // arrays, and only iProd has logarithms.
   enum Constant { kRates = kFirstConstant, kLogWeights, kSettings, kLogPrior, kState };
+  enum Variant { kSquint, kIProd };
   enum StateArray {
     kLogPartitions = kFirstPrivate,
     kRegret,
@@ -19,8 +20,7 @@ class SecondOrder {
     kLogarithms = kSquares + 2
   };
 
-  SecondOrder(const Call& call, int64_t stream, bool iprod, const Polynomial& polynomial,
-              Workers& workers)
+  SecondOrder(const Call& call, int64_t stream, const Polynomial& polynomial, Workers& workers)
       : call_(call),
         stream_(stream),
         workers_(workers),
@@ -28,7 +28,7 @@ class SecondOrder {
         size_(call.length(kRates)),
         rates_(call.input(kRates, stream)),
         settings_(*call.input<Settings>(kSettings, stream)),
-        screen_(shape_, settings_.range),
+        screen_(shape_),
         mix_(shape_, size_, call.input(kLogWeights, stream), polynomial, workers),
         play_(shape_),
         log_prior_(shape_),
@@ -39,7 +39,7 @@ class SecondOrder {
     play_.read(state(kPlay));
     log_prior_.read(call.input(kLogPrior, stream));
     std::copy_n(state(kLogPartitions), size_, log_partitions_);
-    if (!iprod) return;
+    if (call.variant() != kIProd) return;
     series_.emplace(shape_, rates_, size_);
     scratch_ = matrices(workers.size(), shape_);
     logarithms_.reserve(size_);
@@ -50,7 +50,7 @@ class SecondOrder {
 
   // Plays one loss from a JAX array. A fault leaves the state as it was.
   Fault play(const Real* given, Real& paid) {
-    if (const Fault fault = screen_(given, loss_)) return fault;
+    if (const Fault fault = screen_(given, settings_.range, loss_)) return fault;
     const Real level = pay(play_, loss_, term_);  // term = R = tr(WL) I - L
     paid = settings_.range.origin + settings_.range.width * level;
     if (series_) add_logarithms(level);
@@ -61,6 +61,8 @@ class SecondOrder {
     mix_([this](int k, Matrix& a) { exponent(k, a); }, log_partitions_, play_);
     return kNone;
   }
+
+  int first_state_array() const { return kState; }
 
   void write_state() const {
     const auto out = [this](int index) { return call_.output(index, stream_); };
@@ -116,7 +118,7 @@ class SecondOrder {
   int size_;  // of the grid
   const Real* rates_;
   Settings settings_;
-  RangeScreen screen_;
+  Screen screen_;
   Mixture mix_;
   Matrix play_, log_prior_, loss_, term_;
   Sum regret_, squares_;

@@ -11,7 +11,9 @@
 // more than a small round. So each thread keeps some freed arrays.
 class Storage {
  public:
-  explicit Storage(int size) : size_(size) {
+  enum Filling { kZeros, kUnset };
+
+  explicit Storage(int size, Filling filling = kZeros) : size_(size) {
     std::vector<Block>& kept = spares();
     if (!kept.empty()) {
       block_ = std::move(kept.back());
@@ -22,7 +24,7 @@ class Storage {
                     static_cast<Vector*>(operator new(size * sizeof(Vector), kAlignment))),
                 size};
     }
-    clear();
+    if (filling == kZeros) clear();
   }
 
   Storage(Storage&&) = default;
@@ -68,4 +70,37 @@ class Storage {
 
   int size_;
   Block block_;
+};
+
+// A tool with matrices of one shape as its scratch space, on loan from this thread. Making it anew
+// would take a good part of a round. A large one is not kept.
+template <class Tool>
+class Borrowed {
+ public:
+  template <class Shape>
+  explicit Borrowed(Shape shape) : slot_(slot()), tool_(std::move(slot_)) {
+    if (!tool_ || !(tool_->shape() == shape)) tool_ = std::make_unique<Tool>(shape);
+  }
+
+  ~Borrowed() {
+    constexpr size_t kMostBytes = 1 << 20;  // of one matrix
+    if (tool_ && tool_->shape().reals() * sizeof(Real) <= kMostBytes) slot_ = std::move(tool_);
+  }
+
+  Tool& operator*() const { return *tool_; }
+  Tool* operator->() const { return tool_.get(); }
+
+  // For a tool that may have NaN in the padding of its matrices.
+  void discard() { tool_.reset(); }
+
+ private:
+  static std::unique_ptr<Tool>& slot() {
+    // When a thread ends, the tool frees its arrays. The list of spares must be older, to be there.
+    thread_local const Storage older(1);
+    thread_local std::unique_ptr<Tool> kept;
+    return kept;
+  }
+
+  std::unique_ptr<Tool>& slot_;
+  std::unique_ptr<Tool> tool_;
 };

@@ -3,25 +3,28 @@
 
 #include "matrix.h"
 
-struct Sum {
-  explicit Sum(Shape shape) : total(shape), excess(shape) {}
+template <class T>
+void add_compensated(T& total, T& excess, T term) {
+  const T corrected = term - excess, before = total;
+  total = before + corrected;
+  excess = (total - before) - corrected;
+}
 
-  Sum(Shape shape, const Real* total_array, const Real* excess_array) : Sum(shape) {
+struct Sum {
+  Sum(Shape shape, const Real* total_array, const Real* excess_array)
+      : total(shape), excess(shape) {
     total.read(total_array);
     excess.read(excess_array);
   }
 
-  // this = discount (old + term)
-  void set_to_sum(const Sum& old, const Matrix& term, Real discount) {
+  // this = discount (this + term)
+  void add(const Matrix& term, Real discount) {
     for (int i = 0, size = total.size(); i < size; ++i) {
-      const Vector corrected = term[i] - old.excess[i], before = old.total[i];
-      const Vector after = before + corrected;
-      excess[i] = discount * ((after - before) - corrected);
-      total[i] = discount * after;
+      Vector sum = total[i], rounding = excess[i];
+      add_compensated(sum, rounding, term[i]);
+      total[i] = discount * sum, excess[i] = discount * rounding;
     }
   }
-
-  void add(const Matrix& term, Real discount) { set_to_sum(*this, term, discount); }
 
   void write(Real* total_array, Real* excess_array) const {
     total.write(total_array);

@@ -9,6 +9,10 @@
 #include <type_traits>
 #include <utility>
 
+#ifdef __AVX512F__
+#include <immintrin.h>
+#endif
+
 // CMake builds the same source once for each precision and instruction set.
 using Real = KERNEL_REAL;
 constexpr int kVectorBytes = KERNEL_VECTOR_BYTES;
@@ -37,6 +41,28 @@ inline Vector load(const Real* from) {
   return loaded;
 }
 inline void store(Real* to, Vector a) { std::memcpy(to, &a, sizeof a); }
+
+// The same for the first `count` lanes, which is all that memory may hold. The others read as 0.
+#ifdef __AVX512F__
+inline __mmask16 words_of(int count) { return __mmask16((1u << count * sizeof(Real) / 4) - 1); }
+inline Vector load(const Real* from, int count) {
+  return Vector(_mm512_maskz_loadu_epi32(words_of(count), from));
+}
+inline void store(Real* to, Vector a, int count) {
+  _mm512_mask_storeu_epi32(to, words_of(count), __m512i(a));
+}
+#else
+inline Vector load(const Real* from, int count) {
+  Vector loaded = {};
+  for (int lane = 0; lane < kLanes; ++lane) loaded[lane] = lane < count ? from[lane] : 0;
+  return loaded;
+}
+inline void store(Real* to, Vector a, int count) {
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (lane < count) to[lane] = a[lane];
+  }
+}
+#endif
 
 inline Vector max(Vector a, Vector b) { return a > b ? a : b; }
 inline Vector min(Vector a, Vector b) { return a < b ? a : b; }

@@ -21,8 +21,8 @@ def test_a_rehearsal_checks_measures_saves_and_prints_the_row(tmp_path, capsys):
     results = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("*/*.json")}
     assert [row["agrees"] for row in results["agreement"]["rows"]] == [True, True]
     adahedge, hedge = (set(row["us"]) for row in results["crossovers"]["rows"])
-    assert adahedge == {"cpu", "auto", "scan", "parallel", "parallel +WHILE"}
-    assert {"cpu", "auto", "eigh scan", "matmul parallel +WHILE"} <= hedge
+    scans = {"step", "eigh step", "matmul step", "plain scan"}
+    assert adahedge == hedge == {"cpu", "auto", "parallel", "parallel +WHILE"} | scans
 
 
 def test_an_error_costs_one_case_and_is_reported(tmp_path, capsys, monkeypatch):
@@ -76,7 +76,7 @@ def test_a_device_that_is_off_by_as_much_as_tf32_is_caught(monkeypatch):
 
 def test_the_row_stops_at_the_first_size_that_loses():
     def row(learner, dim, *times):
-        names = ("eigh scan", "matmul scan", "matmul parallel")
+        names = ("eigh step", "matmul step", "parallel")
         return {"learner": learner, "dim": dim, "us": dict(zip(names, times, strict=False))}
 
     rows = [
@@ -86,8 +86,8 @@ def test_the_row_stops_at_the_first_size_that_loses():
         row("Squint", 1024, 9, 10),
         row("Hedge", 16, 9, 5, 1),
         row("Hedge", 64, 9, 5, 1),
-        {"learner": "Tracking", "dim": 16, "us": {"scan": 9, "parallel": 2}},
-        {"learner": "AdaHedge", "dim": 64, "us": {"scan": 9, "parallel": 10}},
+        {"learner": "Tracking", "dim": 16, "us": {"step": 9, "parallel": 2}},
+        {"learner": "AdaHedge", "dim": 64, "us": {"step": 9, "parallel": 10}},
     ]
     expected = Crossovers(
         matmul={"float32": 256},

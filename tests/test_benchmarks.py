@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
-from benchmarks import baselines, rotations, speed, streams, tomography
+from benchmarks import baselines, rotations, streams, tomography
 from tests.support import data
 from tests.support.checking import close
 
 pytestmark = pytest.mark.lenient
 
 
-@pytest.mark.parametrize("kind", speed.KINDS)
+@pytest.mark.parametrize("kind", baselines.KINDS)
 def test_the_density_baselines_play_as_the_library_does(kind):
     learner, losses = kind(4), jnp.asarray(streams.dense_losses(60, 4, 0))
     state = mo.run(learner, losses[:30])[0]

@@ -48,6 +48,7 @@ def test_every_learner_on_a_file(saved, report):
     close([squint["regret"], squint["bound"]], [0.373257, 2.193829])
     close(squint["loss"] - squint["regret"], np.linalg.eigvalsh(WORKED.sum(0))[0])
     assert squint["rounds_per_second"] > 0
+    assert squint["steps_per_second"] > 0
 
 
 def test_rows_of_any_length_are_played_as_projections(saved, report):
@@ -90,7 +91,16 @@ def test_the_table_says_when_the_stream_is_synthetic():
     command = [sys.executable, "-m", "matrix_online", "--learner", "adahedge"]
     title, header, row = subprocess.check_output(command, text=True).splitlines()
     assert "synthetic" in title
-    assert header.split() == ["learner", "total", "loss", "regret", "bound", "rounds/s", "path"]
+    assert header.split() == [
+        "learner",
+        "total",
+        "loss",
+        "regret",
+        "bound",
+        "rounds/s",
+        "steps/s",
+        "path",
+    ]
     assert row.startswith("AdaHedge")
 
 

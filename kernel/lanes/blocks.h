@@ -10,28 +10,24 @@
 // The blocks do not depend on the number of threads, so neither does any result.
 #pragma once
 
+#include <tuple>
+
 #include "../rounds.h"
-#include "ledger.h"
+#include "recursion.h"
 #include "sums.h"
 
-// The arrays of a call, in the order of `_rules/lanes.py`. One that a learner lacks is empty.
-// The outputs are the new state, the number of accepted rounds, and what became of each round.
+// The arrays of a call, in the order of `_rules/lanes.py`. One that a learner lacks is empty, and
+// a sum is two arrays. The outputs are the new state, the number of accepted rounds, and what
+// became of each round.
 struct LaneArrays {
-  enum Input { kLosses, kCount, kRange, kDiscounts, kPlay, kRates, kWeights, kFaults, kState };
+  enum Input { kLosses, kCount, kRange, kDiscounts, kLogPrior, kRates, kWeights, kFaults, kState };
   enum StateArray {
-    kLean,  // Optimistic's hint, or minus the logarithm of Hedge's prior
-    kRounds,
-    kRejected,
-    kSums,  // the S of each copy, and last that of their mixture
-    kGains,
-    kGaps,
-    kSignedGaps,
-    kLargestLosses,
-    kLogWeights,
-    kMixerGaps,
-    kCosts,
-    kSpreads,
-    kAccepted,
+    kSums = kFirstPrivate,  // the S of each copy, and last that of their mixture
+    kGains = kSums + 2,
+    kGaps = kGains + 2,
+    kLargestLosses = kGaps + 2,
+    kLedger,
+    kAccepted = kLedger + Ledger::kArrays,
     kPaid,
     kFaultsFound
   };
@@ -73,15 +69,14 @@ class Blocks : LaneArrays {
         count_(std::clamp(*call.input<int32_t>(kCount, stream), 0, call.length(kLosses))),
         rows_(std::min(most_groups() * kGroup, round_up(count_ + 1, kGroup))),
         groups_(rows_ / kGroup),
-        format_(shape, game.rotations, sum_count_),
+        format_(shape, game.rotations, sum_arrays(kSums), sum_arrays(kGains)),
         packed_(new Real[size_t(rows_) * reals_]),
         zero_(reals_),
-        lean_(reals_),
+        log_prior_(reals_),
         summaries_(rows_),
         positions_(rows_),
-        largest_sizes_(rows_),
-        losses_(rows_ + 1),
-        scales_(rows_, 1),
+        losses_(rows_),
+        rates_(rows_, 1),
         starts_(size_t(sum_count_) * groups_ * vectors_),
         depths_(copy_count_),
         screens_(workers.size()),
@@ -108,8 +103,8 @@ class Blocks : LaneArrays {
 
  private:
   bool is_mixture() const { return copy_count_ > 1; }
-  const Real* state(int index) const { return call_.input(kState + index, stream_); }
-  Real* new_state(int index) const { return call_.output(index, stream_); }
+  Real* state(int index) const { return call_.updated(index, kState + index, stream_); }
+  SumArrays sum_arrays(int index) const { return {state(index), state(index + 1)}; }
   int32_t counter(int index) const { return *call_.input<int32_t>(kState + index, stream_); }
   double rounds_so_far() const { return double(counter(kRounds)) + accepted_; }
   double discount(int k) const { return k < copy_count_ ? copies_[k].discount() : 1; }
@@ -136,8 +131,6 @@ class Blocks : LaneArrays {
         pack(begin + t, t, worker);
     });
     int rounds = 0;
-    Real largest = 0;
-    losses_[0] = lean_.data();
     for (int t = 0; t < end - begin; ++t) {
       faults_[begin + t] = summaries_[t].fault;
       if (summaries_[t].fault != kNone) {
@@ -145,10 +138,9 @@ class Blocks : LaneArrays {
         continue;
       }
       summaries_[rounds] = summaries_[t], positions_[rounds] = begin + t;
-      largest_sizes_[rounds] = largest = max(summaries_[t].size, largest);
-      losses_[++rounds] = &packed_[size_t(t) * reals_];
+      losses_[rounds++] = &packed_[size_t(t) * reals_];
     }
-    std::fill(losses_.begin() + 1 + rounds, losses_.begin() + 1 + round_up(rounds + 1, kGroup),
+    std::fill(losses_.begin() + rounds, losses_.begin() + round_up(rounds + 1, kGroup),
               zero_.data());
     return rounds;
   }
@@ -168,21 +160,22 @@ class Blocks : LaneArrays {
       }
       return;
     }
-    const bool has_range = game_.rule == Rule::kHedge;
-    screens_[worker](shape_, range_, has_range, given, count_ - from, packed, &summaries_[row]);
+    screens_[worker](shape_, range_, game_.is_hedge, given, count_ - from, packed,
+                     &summaries_[row]);
   }
 
   // Steps 2 to 5. Returns how many rounds were accepted; the one after those was rejected.
   int solve(int rounds) {
     const int groups = rounds / kGroup + 1;  // there is one more sum than rounds
     workers_.for_each(sum_count_, [&](int k, int) {
+      if (game_.rotations && discount(k) < 1) copies_[k].foresee_sizes(summaries_.data(), rounds);
       for (int group = 1; group < groups; ++group)
         add_losses(k, group - 1, kGroup, start(k, group));
     });
-    if (game_.rule == Rule::kHedge) {
-      std::copy_n(call_.input(kRates, stream_) + accepted_, rounds + 1, scales_.begin());
+    if (game_.is_hedge) {
+      std::copy_n(call_.input(kRates, stream_) + accepted_, rounds + 1, rates_.begin());
       copies_[0].first_paid =
-          accepted_ == 0 ? paid_by_given_play(losses_[1]) : std::optional<double>();
+          accepted_ == 0 ? paid_by_given_play(losses_[0]) : std::optional<double>();
     }
 
     std::vector<int> unfinished(copy_count_);
@@ -215,7 +208,7 @@ class Blocks : LaneArrays {
   void recur(std::vector<int> going, int rounds) {
     const auto stops = [&](int k) {
       const bool is_longest = k == copy_count_ - 1;
-      return !copies_[k].play_round(summaries_.data(), scales_.data(), rounds, is_longest);
+      return !copies_[k].play_round(summaries_.data(), rates_.data(), rounds, is_longest);
     };
     while (!going.empty())
       going.erase(std::remove_if(going.begin(), going.end(), stops), going.end());
@@ -223,7 +216,7 @@ class Blocks : LaneArrays {
 
   // The state may come from a Hedge with another rate, and its play stands for the first round.
   double paid_by_given_play(const Real* loss) const {
-    const Real* play = call_.input(kPlay, stream_);
+    const Real* play = call_.input(kState + int(kPlay), stream_);
     double paid = 0;
     for_each_packed(shape_, [&](int n, int upper, int lower, int) {
       paid += (upper == lower ? 1.0 : 2.0) * play[upper] * loss[n];
@@ -234,18 +227,15 @@ class Blocks : LaneArrays {
   // `after` becomes sum k, `count` rounds into a group.
   void add_losses(int k, int group, int count, PackedSum* after) {
     const int first = group * kGroup;
-    const Real* const* losses = &losses_[1 + first];
+    const Real* const* losses = &losses_[first];
     const PackedSum* before = start(k, group);
-    double largest = 0, least = kUnbounded;
-    if (game_.rotations && discount(k) < 1) {
-      largest = copies_[k].standings[0].largest_loss;
-      for (int t = first; t < first + count; ++t) {
-        largest = std::max<double>(largest, largest_sizes_[t]);
-        least = std::min<double>(least, summaries_[t].size);
-      }
-    }
-    if (least > rounding_level(largest))
-      return advance(before, vectors_, discount(k), losses, count, after);
+    const auto floor = [&](int t) {
+      return rounding_level(copies_[k].standings[first + t + 1].largest_loss);
+    };
+    bool is_silent = false;
+    for (int t = 0; t < count && game_.rotations && discount(k) < 1; ++t)
+      is_silent |= summaries_[first + t].size <= floor(t);
+    if (!is_silent) return advance(before, vectors_, discount(k), losses, count, after);
 
     // In a long run of weights 0, a sum of rotations stops shrinking once it is too small to
     // matter. If it underflowed, the estimate of the rotation would be lost.
@@ -253,14 +243,14 @@ class Blocks : LaneArrays {
       double size = 0;
       for (int i = 0; i < vectors_; ++i)
         size = std::max({size, max_of_lanes(before[i].total), max_of_lanes(-before[i].total)});
-      const bool matters = size > kEpsilon * rounding_level(largest);
+      const bool matters = size > kEpsilon * floor(t);
       advance(before, vectors_, matters ? discount(k) : 1, losses + t, 1, after);
     }
   }
 
   // Delta grows like the root of the number of rounds, and a short memory makes it swing.
   double guess_depth(const Recursion& copy, int rounds) const {
-    if (game_.rule == Rule::kHedge) return game_.reach();
+    if (game_.is_hedge) return game_.reach();
     const double gaps = copy.standings[0].gaps / copy.discount();
     if (gaps == 0 || rounds_so_far() == 0) return kUnbounded;
     const double growth = std::sqrt(1 + rounds / rounds_so_far());
@@ -285,20 +275,10 @@ class Blocks : LaneArrays {
 
   void decompose_group(int k, int group, RealOrComplex<GroupSolver>& solver) {
     const int row = group * kGroup;
-    GroupOfSums sums{start(k, group), discount(k), &losses_[1 + row], depths_[k]};
-    if (game_.rule != Rule::kHedge) {
-      sums.wants_gaps = true, sums.wants_losses = game_.rule == Rule::kAdaHedge;
-      solver(shape_, sums, copies_[k].sums, row);
-    }
-    if (game_.rule == Rule::kAdaHedge) return;
-
-    const Real* priors[kGroup];
-    std::fill_n(priors, kGroup, lean_.data());
-    sums.are_exponents = game_.rule == Rule::kHedge;
-    sums.leans = sums.are_exponents ? priors : &losses_[row];  // a hint is the last loss
-    sums.scales = &scales_[row];
-    sums.wants_gaps = false, sums.wants_losses = true;
-    solver(shape_, sums, copies_[k].leaning, row);
+    const Real* log_prior = game_.is_hedge ? log_prior_.data() : nullptr;
+    const GroupOfSums sums{start(k, group), discount(k), &losses_[row],
+                           depths_[k],      log_prior,   &rates_[row]};
+    solver(shape_, sums, copies_[k].sums, row);
   }
 
   // Step 5.
@@ -310,9 +290,9 @@ class Blocks : LaneArrays {
         accepted = copy.played, fault = copy.fault;
     }
     if (is_mixture()) {
-      const Ledger before = ledger_;
+      const auto before = std::pair(ledger_, mixture_offset_);
       if (const int mixed = mix(accepted); mixed < accepted) {
-        ledger_ = before;
+        std::tie(ledger_, mixture_offset_) = before;
         accepted = mix(mixed), fault = kOverflow;
       }
     } else {
@@ -325,7 +305,6 @@ class Blocks : LaneArrays {
     for (int k = 0; k < sum_count_; ++k)
       add_losses(k, accepted / kGroup, accepted % kGroup, start(k, 0));
     for (Recursion& copy : copies_) copy.standings[0] = copy.standings[accepted];
-    if (game_.rule == Rule::kOptimistic) std::copy_n(losses_[accepted], reals_, lean_.begin());
     accepted_ += accepted;
     return accepted;
   }
@@ -336,8 +315,11 @@ class Blocks : LaneArrays {
     for (int t = 0; t < rounds; ++t) {
       const double size =
           game_.rotations ? copies_[0].standings[t + 1].largest_loss : summaries_[t].centred_size;
-      double paid;
-      if (!ledger_.play(copies_, t, size, first + t, paid)) return t;
+      Ledger::Copy copies[Ledger::kMostCopies];
+      for (int k = 0; k < copy_count_; ++k) copies[k] = copies_[k].for_ledger(t);
+      const double paid = ledger_.paid(copies);
+      mixture_offset_.add(paid);
+      if (!ledger_.play(copies, size, first + t) || !fits(mixture_offset_.total)) return t;
       pay(t, paid);
     }
     return rounds;
@@ -350,30 +332,22 @@ class Blocks : LaneArrays {
 
   void read_state() {
     range_ = *call_.input<Range>(kRange, stream_);
-    if (game_.rule != Rule::kAdaHedge)
-      for_each_packed(shape_, [&](int n, int at, int, int) { lean_[n] = state(kLean)[at]; });
+    const Real* log_prior = call_.input(kLogPrior, stream_);
+    if (game_.is_hedge)
+      for_each_packed(shape_, [&](int n, int at, int, int) { log_prior_[n] = log_prior[at]; });
+    state(kPlay);  // Python forms the new one
+    gaps_ = sum_arrays(kGaps), largest_losses_ = state(kLargestLosses);
     copies_.reserve(copy_count_);
     for (int k = 0; k < copy_count_; ++k) {
       const double discount = call_.input(kDiscounts, stream_)[k];
       Standing& now = copies_.emplace_back(game_, discount, shape_.dim, rows_).standings[0] = {};
-      now.offset = format_.read(state(kSums), state(kGains), k, discount, start(k, 0));
-      if (game_.rule == Rule::kHedge) continue;
-      now.signed_gaps = now.gaps = read_sum(state(kGaps), k, copy_count_).value();
-      if (game_.rule == Rule::kOptimistic)
-        now.signed_gaps = read_sum(state(kSignedGaps), 0, 1).value();
-      if (game_.discounted) now.largest_loss = state(kLargestLosses)[k];
+      now.offset = format_.read(k, discount, start(k, 0));
+      if (!game_.is_hedge) now.signed_gaps = now.gaps = gaps_[k].value();
+      if (game_.discounted) now.largest_loss = largest_losses_[k];
     }
     if (!is_mixture()) return;
-    ledger_.offset =
-        format_.read(state(kSums), state(kGains), copy_count_, 1, start(copy_count_, 0));
-    ledger_.gaps = read_sum(state(kMixerGaps), 0, 1).value();
-    double total = 0;
-    for (int k = 0; k < copy_count_; ++k) {
-      total += ledger_.weights[k] = std::exp(double(state(kLogWeights)[k]));
-      ledger_.costs[k] = read_sum(state(kCosts), k, copy_count_);
-      ledger_.spreads[k] = state(kSpreads)[k];
-    }
-    for (int k = 0; k < copy_count_; ++k) ledger_.weights[k] /= total;
+    mixture_offset_ = format_.read(copy_count_, 1, start(copy_count_, 0));
+    ledger_.read(copy_count_, [&](int index) { return state(kLedger + index); });
   }
 
   void write_state() {
@@ -381,28 +355,15 @@ class Blocks : LaneArrays {
     *call_.output<int32_t>(kRejected, stream_) =
         saturating_add(counter(kRejected), count_ - accepted_);
     *call_.output<int32_t>(kAccepted, stream_) = accepted_;
-    Real* lean = new_state(kLean);
-    for_each_packed(call_.shape(), [&](int n, int upper, int lower, int sign) {
-      lean[lower] = sign * lean_[n], lean[upper] = lean_[n];
-    });
     for (int k = 0; k < copy_count_; ++k) {
       const Standing& now = copies_[k].standings[0];
-      format_.write(start(k, 0), now.offset, discount(k), k, new_state(kSums), new_state(kGains));
-      if (game_.rule == Rule::kHedge) continue;
-      write_sum({now.gaps, 0}, new_state(kGaps), k, copy_count_);
-      if (game_.rule == Rule::kOptimistic)
-        write_sum({now.signed_gaps, 0}, new_state(kSignedGaps), 0, 1);
-      if (game_.discounted) new_state(kLargestLosses)[k] = Real(now.largest_loss);
+      format_.write(start(k, 0), now.offset, discount(k), k);
+      if (!game_.is_hedge) gaps_.set(k, {now.gaps, 0});
+      if (game_.discounted) largest_losses_[k] = Real(now.largest_loss);
     }
     if (!is_mixture()) return;
-    format_.write(start(copy_count_, 0), ledger_.offset, 1, copy_count_, new_state(kSums),
-                  new_state(kGains));
-    write_sum({ledger_.gaps, 0}, new_state(kMixerGaps), 0, 1);
-    for (int k = 0; k < copy_count_; ++k) {
-      new_state(kLogWeights)[k] = Real(std::log(ledger_.weights[k]));
-      write_sum(ledger_.costs[k], new_state(kCosts), k, copy_count_);
-      new_state(kSpreads)[k] = Real(ledger_.spreads[k]);
-    }
+    format_.write(start(copy_count_, 0), mixture_offset_, 1, copy_count_);
+    ledger_.write();
   }
 
   const Call& call_;
@@ -417,20 +378,22 @@ class Blocks : LaneArrays {
   int accepted_ = 0;
   Range range_;
   SumFormat format_;
+  SumArrays gaps_;
+  Real* largest_losses_;
 
   std::unique_ptr<Real[]> packed_;
-  std::vector<Real> zero_, lean_;
-  // For each valid round of the block. `losses_` starts with the loss before the block.
+  std::vector<Real> zero_, log_prior_;
+  // For each valid round of the block.
   std::vector<LossSummary> summaries_;
-  std::vector<int> positions_;       // in the chunk
-  std::vector<Real> largest_sizes_;  // of the losses of the block so far
+  std::vector<int> positions_;  // in the chunk
   std::vector<const Real*> losses_;
-  std::vector<double> scales_;  // Hedge's rates, or ones
+  std::vector<double> rates_;  // Hedge's
 
   std::vector<PackedSum> starts_;
   std::vector<Recursion> copies_;
   std::vector<double> depths_;
   Ledger ledger_;
+  Compensated<double> mixture_offset_;
   std::vector<RealOrComplex<LaneScreen>> screens_;  // one for each worker
   std::vector<RealOrComplex<GroupSolver>> solvers_;
   Real* paid_;

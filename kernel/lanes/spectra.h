@@ -49,17 +49,14 @@ class Spectra {
 };
 
 // The `kGroup` matrices to decompose. With sum_0 = `start` and sum_(r+1) = discount sum_r - loss_r,
-// matrix r is sum_r, or scale_r sum_r - lean_r if there are leans. All are packed.
+// matrix r is sum_r. For Hedge it is the exponent rate_r sum_r + ln U. All are packed.
 struct GroupOfSums {
   const Compensated<Doubles>* start;
   double discount;
   const Real* const* losses;
   double depth;
-  const Real* const* leans = nullptr;
-  const double* scales = nullptr;
-  bool are_exponents = false;  // then only their Gibbs states at the rate 1 matter
-  bool wants_gaps = false;     // then eigenvalues must be exact to well within one loss's rounding
-  bool wants_losses = false;   // v^H loss_r v, for each live eigenvector v of matrix r
+  const Real* log_prior;  // null, except for Hedge
+  const double* rates;
 };
 
 // It owns the scratch space, so each thread needs its own.
@@ -85,8 +82,8 @@ class GroupSolver {
 
   // Fills `kGroup` rows of the table.
   void operator()(const GroupOfSums& group, Spectra& table, int first_row) {
-    group.leans ? form_matrices<true>(group) : form_matrices<false>(group);
-    for (int set = 0; set < kSets && group.are_exponents; ++set) drop_dead_axes(set);
+    group.log_prior ? form_matrices<true>(group) : form_matrices<false>(group);
+    for (int set = 0; set < kSets && group.log_prior; ++set) drop_dead_axes(set);
     Vector units[kSets];
     for (int set = 0; set < kSets; ++set) units[set] = reductions_[set].reduce(tridiagonals_, set);
     tridiagonals_.diagonalise();
@@ -101,34 +98,34 @@ class GroupSolver {
 
   Doubles* exact(int set, int part) { return &exact_[size_t(set * kParts + part) * size_]; }
 
-  template <bool kLeaning>
+  template <bool kExponents>
   void form_matrices(const GroupOfSums& group) {
     const double discount = group.discount;
     // An exponent is moved down until its top is near 0, where floats have the most digits.
     double top = 0;
-    for (int i = 0; i < dim_ && group.are_exponents; ++i) {
+    for (int i = 0; i < dim_ && kExponents; ++i) {
       const int n = diagonal_index(i);
       top = std::max(top, group.start[n / kDoubles].total[n % kDoubles]);
     }
     for (int i = 0; i < packed_size(dim_) * kPlanes; i += kDoubles) {
       Doubles sum = group.start[i / kDoubles].value();
-      if constexpr (kLeaning) sum -= top * load_widened(&identity_[i]);
+      if constexpr (kExponents) sum -= top * load_widened(&identity_[i]);
       for (int first = 0; first < kGroup; first += kDoubles) {
         Doubles square[kDoubles];
 #pragma GCC unroll 8
         for (int k = 0; k < kDoubles; ++k) {
           const int r = first + k;
-          square[k] = kLeaning ? group.scales[r] * sum - load_widened(group.leans[r] + i) : sum;
+          square[k] = kExponents ? group.rates[r] * sum + load_widened(group.log_prior + i) : sum;
           sum = discount * sum - load_widened(group.losses[r] + i);
         }
         transpose(square);
         const int set = first / kLanes, part = first % kLanes / kDoubles;
         Real* narrow = reals(reductions_[set].input() + i) + part * kDoubles;
-        Doubles* wide = kSingle && !kLeaning ? exact(set, part) + i : nullptr;
+        Doubles* wide = kSingle && !kExponents ? exact(set, part) + i : nullptr;
 #pragma GCC unroll 8
         for (int k = 0; k < kDoubles; ++k) {
           store_narrowed(narrow + k * kLanes, square[k]);
-          if constexpr (kSingle && !kLeaning) wide[k] = square[k];
+          if constexpr (kSingle && !kExponents) wide[k] = square[k];
         }
       }
     }
@@ -181,7 +178,7 @@ class GroupSolver {
     }
     const int count = std::max(int(max_of_lanes(counts)), 1);
 
-    if (group.wants_losses) gather(group.losses + set * kLanes, size_, loss_.data());
+    gather(group.losses + set * kLanes, size_, loss_.data());
     for (int done = 0; done < count;) {
       const int left = count - done;
       const int batches = std::min((left + 1) / kBatch, kMostBatches);  // the last may hold three
@@ -250,13 +247,10 @@ class GroupSolver {
       }
       values[n] = value, last_rows = max(row, last_rows);
     }
-    const bool polishes = kSingle && group.wants_gaps;
-    if (polishes || group.wants_losses) {
-      tridiagonals_.unrotate(set, int(max_of_lanes(last_rows)), turned);
-      reductions_[set].unreflect(turned, vectors);
-    }
-    if (group.wants_losses)
-      rayleigh_quotients(reinterpret_cast<const Entry*>(loss_.data()), vectors, &losses_[first]);
+    tridiagonals_.unrotate(set, int(max_of_lanes(last_rows)), turned);
+    reductions_[set].unreflect(turned, vectors);
+    rayleigh_quotients(reinterpret_cast<const Entry*>(loss_.data()), vectors, &losses_[first]);
+    const bool polishes = kSingle && !group.log_prior;  // Hedge has no gaps
     for (int part = 0; part < kParts; ++part) {
       Doubles polished[kMost] = {};
       if constexpr (kSingle) {

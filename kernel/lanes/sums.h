@@ -38,30 +38,29 @@ void for_each_packed(Shape shape, Visit visit) {
   }
 }
 
-// Moves S between the state's arrays, which hold `count` of them, and the form above. For
+// Moves S between the state's arrays, which hold one for each copy, and the form above. For
 // rotations the state has the correlation C and the gains g, and S = K(C) - g I.
 class SumFormat {
  public:
-  SumFormat(Shape shape, bool rotations, int count)
-      : shape_(shape), rotations_(rotations), count_(count) {}
+  SumFormat(Shape shape, bool rotations, SumArrays matrices, SumArrays gains)
+      : shape_(shape), rotations_(rotations), matrices_(matrices), gains_(gains) {}
 
   // Sets A, and returns the offset.
-  Compensated<double> read(const Real* matrices, const Real* gains, int index, double discount,
-                           PackedSum* a) const {
+  Compensated<double> read(int index, double discount, PackedSum* a) const {
     Compensated<double> offset;
     if (rotations_) {
       double parts[2][9], packed[2][10];
       for (int half = 0; half < 2; ++half) {
-        std::copy_n(matrices + 9 * (half * count_ + index), 9, parts[half]);
+        std::copy_n((half ? matrices_.excess : matrices_.total) + 9 * index, 9, parts[half]);
         to_davenport(parts[half], 1 / discount, packed[half]);
       }
       for (int n = 0; n < 10; ++n) set(a, n, {packed[0][n], packed[1][n]});
-      offset = read_sum(gains, index, count_);
+      offset = gains_[index];
       offset.scale(-1 / discount);
       return offset;
     }
     for_each_packed(shape_, [&](int n, int upper, int, int) {
-      auto entry = read_sum(matrices, index * shape_.reals() + upper, count_ * shape_.reals());
+      auto entry = matrices_[index * shape_.reals() + upper];
       entry.scale(1 / discount);
       set(a, n, entry);
     });
@@ -71,27 +70,25 @@ class SumFormat {
   }
 
   // It uses A as scratch space.
-  void write(PackedSum* a, Compensated<double> offset, double discount, int index, Real* matrices,
-             Real* gains) const {
+  void write(PackedSum* a, Compensated<double> offset, double discount, int index) const {
     if (rotations_) {
       double packed[2][10], parts[2][9];
       for (int n = 0; n < 10; ++n) packed[0][n] = get(a, n).total, packed[1][n] = get(a, n).excess;
       for (int half = 0; half < 2; ++half) from_davenport(packed[half], parts[half]);
       for (int n = 0; n < 9; ++n)
-        write_sum({discount * parts[0][n], discount * parts[1][n]}, matrices, 9 * index + n,
-                  9 * count_);
+        matrices_.set(9 * index + n, {discount * parts[0][n], discount * parts[1][n]});
       offset.add(mean_eigenvalue(a));  // only rounding
       offset.scale(-discount);
-      write_sum(offset, gains, index, count_);
+      gains_.set(index, offset);
       return;
     }
     shift(a, offset);
     for_each_packed(shape_, [&](int n, int upper, int lower, int sign) {
       auto entry = get(a, n);
       entry.scale(discount);
-      write_sum(entry, matrices, index * shape_.reals() + upper, count_ * shape_.reals());
+      matrices_.set(index * shape_.reals() + upper, entry);
       entry.scale(sign);
-      write_sum(entry, matrices, index * shape_.reals() + lower, count_ * shape_.reals());
+      matrices_.set(index * shape_.reals() + lower, entry);
     });
   }
 
@@ -124,5 +121,5 @@ class SumFormat {
 
   Shape shape_;
   bool rotations_;
-  int count_;
+  SumArrays matrices_, gains_;
 };

@@ -20,9 +20,13 @@ class Pytree:
 
     def __init_subclass__(cls: Any) -> None:
         def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
-            leaves, statics = _field_names(cls)
-            children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves]
-            return children, tuple(getattr(node, name) for name in statics)
+            (leaves, statics), values = _field_names(cls), vars(node)
+            return [values[name] for name in leaves], tuple([values[name] for name in statics])
+
+        def with_keys(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            children, static_values = flatten(node)
+            keys = map(jax.tree_util.GetAttrKey, _field_names(cls)[0])
+            return list(zip(keys, children, strict=True)), static_values
 
         def unflatten(static_values: tuple[Any, ...], children: Any) -> Any:
             leaves, statics = _field_names(cls)
@@ -30,7 +34,7 @@ class Pytree:
             vars(node).update(zip(leaves + statics, (*children, *static_values), strict=True))
             return node
 
-        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+        jax.tree_util.register_pytree_with_keys(cls, with_keys, unflatten, flatten)
 
     def __post_init__(self: Any) -> None:
         """Runs the converter of each field that has one (see `fields`), and then `_check`."""

@@ -27,6 +27,17 @@ def differentiated_as(fast: Callable[..., Tree], plain: Callable[..., Tree]) -> 
     return function
 
 
+def self_adjoint(linear_map: Callable[[Array], Array], x: Array) -> Array:
+    """`linear_map(x)`, for a map that is its own adjoint, and that JAX could not transpose itself.
+
+    A custom solve is the public way to give JAX a transpose. It needs the inverse map only for
+    second derivatives, so the identity stands in.
+    """
+    return jax.lax.custom_linear_solve(
+        lambda y: y, x, lambda _, y: linear_map(y), lambda _, y: linear_map(y.conj()).conj()
+    )
+
+
 def with_derivative_of(accurate: Array, smooth: Array) -> Array:
     """The value of `accurate` and the derivative of `smooth`: two forms of one quantity."""
     return jax.lax.stop_gradient(accurate) + _zero_with_derivative(smooth)

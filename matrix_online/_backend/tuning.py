@@ -57,35 +57,51 @@ def block_platforms(kind: BlockKind, matrices: int, dim: int, dtype: str) -> lis
     ]
 
 
-NativeJob = Literal["second_order", "adahedge", "gibbs", "decompose", "lanes", "hedge_lanes"]
+NativeJob = Literal[
+    "second_order",
+    "hedge",
+    "gibbs",
+    "decompose",
+    "lanes",  # of AdaHedge, and of the rotations
+    "tracking_lanes",
+    "hedge_lanes",
+    "parallel_lanes",  # any of those three, against the blocks in JAX
+]
 
 # On a CPU: the largest dimension at which the C++ kernel beats the next best way to do a job, for
-# each of `_DTYPES`. Nothing above 512 was measured.
+# each of `_DTYPES`. The lanes must be 1.3 times as fast as whole rounds, in the geometric mean over
+# a learnt stream, pure noise and a cold start.
 _DTYPES = ("float32", "float64", "complex64", "complex128")
 _LARGEST_NATIVE: dict[str, dict[NativeJob, tuple[int, ...]]] = {
     "avx512": {
         "second_order": (512, 512, 512, 512),
-        "adahedge": (256, 128, 128, 64),
+        "hedge": (2048, 512, 512, 512),
         "decompose": (256, 128, 128, 64),
         "gibbs": (512, 256, 256, 256),
-        "lanes": (256, 128, 128, 64),
-        "hedge_lanes": (64, 64, 64, 64),
+        "lanes": (96, 128, 128, 64),
+        "tracking_lanes": (24, 64, 32, 64),
+        "hedge_lanes": (128, 64, 64, 64),
+        "parallel_lanes": (256, 128, 128, 64),
     },
     "avx2": {
         "second_order": (512, 512, 512, 512),
-        "adahedge": (128, 64, 64, 32),
+        "hedge": (1024, 512, 512, 256),
         "decompose": (128, 64, 64, 32),
         "gibbs": (512, 256, 256, 256),
-        "lanes": (256, 128, 128, 64),
-        "hedge_lanes": (64, 64, 64, 64),
+        "lanes": (192, 128, 128, 64),
+        "tracking_lanes": (16, 64, 32, 64),
+        "hedge_lanes": (128, 64, 64, 64),
+        "parallel_lanes": (256, 128, 128, 64),
     },
     "baseline": {
         "second_order": (128, 64, 64, 32),
-        "adahedge": (32, 32, 32, 16),
+        "hedge": (256, 128, 128, 64),
         "decompose": (32, 32, 32, 16),
         "gibbs": (64, 32, 32, 16),
-        "lanes": (128, 64, 64, 32),
-        "hedge_lanes": (64, 64, 64, 32),
+        "lanes": (128, 64, 64, 64),
+        "tracking_lanes": (8, 64, 64, 32),
+        "hedge_lanes": (128, 64, 64, 32),
+        "parallel_lanes": (128, 64, 64, 64),
     },
 }
 

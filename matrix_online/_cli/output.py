@@ -13,14 +13,14 @@ def as_table(source: Source, scores: dict[str, Score]) -> str:
     lines = [f"{source.description}: {len(source.data):,} rounds, d = {source.dim}"]
     if source.table and source.table.left_out:
         lines.append(f"columns left out: {', '.join(map(repr, source.table.left_out))}")
-    lines.append(
-        f"{'learner':<14}{'total loss':>13}{'regret':>13}{'bound':>13}{'rounds/s':>12}  path"
-    )
+    names = f"{'learner':<14}{'total loss':>13}{'regret':>13}{'bound':>13}"
+    lines.append(f"{names}{'rounds/s':>12}{'steps/s':>12}  path")
     for name, s in scores.items():
         line = f"{name:<14}{s.loss:>13.6g}{s.regret:>13.5g}{s.bound:>13.5g}"
-        speed = f"{s.rounds_per_second:,.{0 if s.rounds_per_second >= 10 else 2}f}"
+        for speed in (s.rounds_per_second, s.steps_per_second):
+            line += f"{speed:>12,.{0 if speed >= 10 else 2}f}"
         skipped = f"  ({s.skipped} skipped)" if s.skipped else ""
-        lines.append(f"{line}{speed:>12}  {s.path}{skipped}")
+        lines.append(f"{line}  {s.path}{skipped}")
     return "\n".join(lines)
 
 

@@ -23,7 +23,8 @@ class Score(NamedTuple):
     loss: float
     regret: float
     bound: float
-    rounds_per_second: float
+    rounds_per_second: float  # through `run`
+    steps_per_second: float  # round by round, through `lax.scan(learner.step)`
     skipped: int
     path: Path
 
@@ -60,11 +61,32 @@ def score(
     speed = len(source.data) / (time.perf_counter() - start)
     total = float(np.nansum(np.asarray(history.loss), dtype=np.float64))
     regret, bound = map(float, _regret_and_bound(learner, state))
-    result = Score(total, regret, bound, speed, int(state.rejected), path)
+    result = Score(
+        total,
+        regret,
+        bound,
+        speed,
+        _steps_per_second(learner, source, play.dtype),
+        int(state.rejected),
+        path,
+    )
     if not with_curve:
         return state, result, None
     regrets, bounds = map(np.asarray, history.records)
     return state, result, Curve(every * np.arange(1, len(regrets) + 1), regrets, bounds)
+
+
+def _steps_per_second(learner: DensityLearner, source: Source, dtype: np.dtype) -> float:
+    """On the first rounds only, where they are slow."""
+    head = Source(source.description, source.data[: min(max(2**30 // source.dim**3, 1), 4096)])
+    with np.errstate(over="ignore"):
+        losses = jax.tree.map(lambda x: jax.device_put(np.asarray(x, dtype)), next(head.chunks()))
+    scan = jax.jit(lambda state, losses: jax.lax.scan(learner.step, state, losses)[0])
+    state = jax.block_until_ready(learner.init(dtype))
+    compiled = scan.lower(state, losses).compile()
+    start = time.perf_counter()
+    jax.block_until_ready(compiled(state, losses))
+    return len(head.data) / (time.perf_counter() - start)
 
 
 def _regret_and_bound(learner: DensityLearner, state: State) -> tuple[jax.Array, jax.Array]:

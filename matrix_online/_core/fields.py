@@ -16,7 +16,7 @@ from matrix_online._backend import kernel
 from matrix_online._backend.transforms import is_traced
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import in_double, shaped
-from matrix_online._inputs.functions import Held, check_callable
+from matrix_online._inputs.functions import Held, UserFunction, check_callable
 
 Scalar: TypeAlias = float | Array
 Matrix: TypeAlias = np.ndarray | Array
@@ -85,7 +85,7 @@ def method(options: Sequence[str]) -> Any:
 def function(of: str, default: Any = REQUIRED) -> Any:
     def check(name: str, value: Any) -> Any:
         check_callable(name, value, of)
-        return value if isinstance(value, Held) else Held(value)
+        return value if isinstance(value, Held | UserFunction) else Held(value)
 
     return _checked(check, default)
 

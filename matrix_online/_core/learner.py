@@ -29,7 +29,7 @@ from matrix_online._core.losses import LossFormat, Offset, Screened
 from matrix_online._core.state import FastPaths, Kernel, Outcome, State, Update, saturating_add
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import ShapeError, check_castable, check_shape
-from matrix_online._inputs.functions import Use, replayed
+from matrix_online._inputs.functions import Use, closed_over_by, replayed
 
 _MOST_STATE_BYTES = 2**33
 
@@ -71,10 +71,7 @@ class Learner(Pytree, abc.ABC):
         is kept, `state.rejected` goes up by one, and the returned play is NaN.
         """
         state = read_state_for_step(self, state)
-        loss = read_loss(self, loss, state.play.dtype)
-        return compiled_step(
-            _for_jit(self, Use("round", state.play.dtype), state, loss), state, loss
-        )
+        return take_step(self, state, read_loss(self, loss, state.play.dtype))
 
     def regret(self, state: State, comparator: Any = None) -> Array:
         """The loss paid so far, less that of `comparator`: a density matrix, or a rotation.
@@ -185,9 +182,18 @@ def read_interval(
 def read_loss(learner: Learner, loss: Any, dtype: np.dtype, name: str = "loss") -> Any:
     """One loss, checked and staged."""
     losses = learner._losses
+    if losses.is_ready(loss, dtype):  # reading it would take as long as a small round
+        return loss.copy() if type(loss) is np.ndarray else loss
     loss = losses.read(name, loss, ())
     check_castable(name, loss, dtype)
     return losses.stage(loss, dtype)
+
+
+def take_step(learner: Learner, state: State, loss: Any) -> tuple[State, Array]:
+    """`step`, on what has been read."""
+    learner = _for_jit(learner, Use("round", state.play.dtype), state, loss)
+    step = _step_in_place if isinstance(state.play, jax.core.Tracer) else _step_from_python
+    return step(learner, state, loss)
 
 
 def with_traced_functions(learner: Learner, use: Use) -> Learner:
@@ -206,19 +212,24 @@ def _for_jit(learner: Learner, use: Use, *args: Any) -> Learner:
 def chosen_kernel(learner: Learner, dtype: np.dtype) -> Kernel | None:
     """The learner's rounds in the C++ kernel, if a CPU is to take them."""
     offer = learner._fast_paths().kernel
-    return offer if offer and kernel.chosen(offer.method, offer.job, learner.dim, dtype) else None
+    if offer is None or closed_over_by(learner):  # `on_cpu` could not see such a value
+        return None
+    return offer if kernel.chosen(offer.method, offer.job, learner.dim, dtype) else None
 
 
 # On the device. A round is `screen`, the learner's `_update`, and `accept`. On a CPU, the C++
 # kernel may do all three in one call.
 
 
-@jax.jit
-def compiled_step(learner: Learner, state: State, loss: Any) -> tuple[State, Array]:
+def compiled_step(in_place: bool, learner: Learner, state: State, loss: Any) -> tuple[State, Array]:
     _check_layout(learner, state)
-    new, outcome = play_round(learner, state, loss)
+    new, outcome = play_round(learner, state, loss, in_place=in_place)
     learnt = (outcome.fault == 0) | (new.rounds != state.rounds)
     return new, jnp.where(learnt, new.play, jnp.nan)
+
+
+_step_in_place = jax.jit(functools.partial(compiled_step, True))
+_step_from_python = jax.jit(functools.partial(compiled_step, False))
 
 
 def taking_offsets(
@@ -237,7 +248,9 @@ def taking_offsets(
 
 
 @taking_offsets
-def play_round(learner: Learner, state: State, loss: Any) -> tuple[State, Outcome]:
+def play_round(
+    learner: Learner, state: State, loss: Any, in_place: bool = True
+) -> tuple[State, Outcome]:
     """One round on a staged loss."""
     offer = chosen_kernel(learner, state.play.dtype)
     if offer is None:
@@ -245,19 +258,21 @@ def play_round(learner: Learner, state: State, loss: Any) -> tuple[State, Outcom
 
     def natively(learner: Learner, state: State, loss: Any) -> tuple[State, Outcome]:
         losses = jax.tree.map(lambda x: x[None], loss)
-        state, outcome = play_in_kernel(offer, learner, state, losses, jnp.int32(1))
+        state, outcome = play_in_kernel(
+            offer, learner, state, losses, jnp.int32(1), in_place=in_place
+        )
         return state, Outcome(outcome.paid[0], outcome.fault[0])
 
     return differentiated_as(on_cpu(natively, _round_in_jax), _round_in_jax)(learner, state, loss)
 
 
 def play_in_kernel(
-    offer: Kernel, learner: Learner, state: State, losses: Any, count: Array
+    offer: Kernel, learner: Learner, state: State, losses: Any, count: Array, **options: bool
 ) -> tuple[State, Outcome]:
     """The first `count` of the staged losses. The kernel checks losses, but not settings."""
     fits = fields.all_fit(learner)
-    state, (paid, faults) = offer.play(learner, state, losses, jnp.where(fits, count, 0))
-    rejected = saturating_add(state.rejected, jnp.where(fits, 0, count))
+    state, (paid, faults) = offer.play(learner, state, losses, jnp.where(fits, count, 0), **options)
+    rejected = jnp.where(fits, state.rejected, saturating_add(state.rejected, count))
     outcome = Outcome(
         jnp.where(fits, paid, jnp.nan), jnp.where(fits, faults, int(Fault.BAD_SETTING))
     )

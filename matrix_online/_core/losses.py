@@ -56,6 +56,10 @@ class LossFormat(Protocol):
         `leading` is `("T",)` for a sequence, and empty for one loss.
         """
 
+    def is_ready(self, loss: Any, dtype: np.dtype) -> bool:
+        """Whether one loss is an array that `read` and `stage` would leave as it is."""
+        return False
+
     def stage(self, losses: Any, dtype: np.dtype) -> Any:
         """What `read` gave, ready for the device and for a state of this dtype."""
 

@@ -69,9 +69,10 @@ class Kernel(NamedTuple):
     """A way to play whole rounds, with their checks, in the C++ kernel.
 
     `play(learner, state, losses, count)` plays the first `count` of a stack of staged losses.
+    One that takes its rounds in turn also has the option `in_place` of `kernel.call`.
     """
 
-    play: Callable[[Any, State, Any, Array], tuple[State, Outcome]]
+    play: Callable[..., tuple[State, Outcome]]
     job: NativeJob  # its entry in the tuning table
     method: str  # what the user asked for
 

@@ -19,14 +19,22 @@ class ShapeError(ValueError, AssertionError):
     """A wrong shape. Callers may catch it as chex's error or as NumPy's."""
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it is a NumPy array of no subclass, or a concrete JAX array on one device."""
+    if type(value) is np.ndarray:
+        return True
+    is_concrete = not isinstance(value, jax.core.Tracer) and isinstance(value, jax.Array)
+    return is_concrete and isinstance(value.sharding, jax.sharding.SingleDeviceSharding)
+
+
 def as_array(name: str, value: Any) -> Any:
     """A NumPy or JAX array of numbers, with NaN for what is masked or missing.
 
     An array, a memory map included, is not copied. Pass the result through `as_floats` or
     `in_double` before computing with it.
     """
-    is_plain = type(value) is np.ndarray and value.dtype != object
-    if not is_plain and not isinstance(value, jax.Array):
+    is_numeric = type(value) is np.ndarray and value.dtype != object
+    if not is_numeric and not isinstance(value, jax.Array):
         try:
             value = containers.to_numpy(name, value)
         except jax.errors.TracerArrayConversionError:

@@ -3,19 +3,27 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from matrix_online._backend import kernel, tuning
 from matrix_online._backend.dtypes import epsilon, real_dtype
 from matrix_online._backend.platforms import looping_vmap, on_cpu
-from matrix_online._backend.transforms import differentiated_as, merging_vmap, varying_like
+from matrix_online._backend.transforms import (
+    differentiated_as,
+    first_order_only,
+    merging_vmap,
+    self_adjoint,
+    varying_like,
+)
 from matrix_online._backend.tuning import Method
-from matrix_online._linalg.arrays import scale, shift, unit_trace, weighted_sum
-from matrix_online._linalg.exponential import exponentiate, polynomial_for_kernel
+from matrix_online._linalg.arrays import inner, scale, shift, unit_trace, weighted_sum
+from matrix_online._linalg.exponential import Centred, exponentiate, polynomials_for_kernel
 from matrix_online._linalg.spectral import decompose, softmax_matrix
 
 Kernel = Callable[..., tuple[Array, Array]]
@@ -27,10 +35,48 @@ _MAX_LOG_PARTITION_LAG = 128.0
 
 def gibbs_states(exponents: Array, method: Method) -> tuple[Array, Array]:
     """exp(A) / tr exp(A) and ln tr exp(A), for each A of a stack `(n, d, d)`."""
-    in_jax = functools.partial(_dispatch, method, lambda kernel: kernel, _by_products_on_cpu)
+    in_jax = functools.partial(
+        _dispatch, method, lambda kernel: kernel, _by_products_on_cpu, _by_fixed_products
+    )
     if not kernel.chosen(method, "gibbs", exponents.shape[-1], exponents.dtype):
         return in_jax(exponents)
-    return differentiated_as(on_cpu(_natively, in_jax), _by_eigh)(exponents)
+    return differentiated_as(on_cpu(_natively, in_jax), _smooth(method, exponents))(exponents)
+
+
+def has_native_derivatives(method: Method, dim: int, dtype: np.dtype) -> bool:
+    """Whether derivatives take the kernel's products. Where it cannot run, they are still right."""
+    return tuning.default_platform() == "cpu" and kernel.chosen(method, "gibbs", dim, dtype)
+
+
+def _smooth(method: Method, exponents: Array) -> Kernel:
+    """The kernel for Gibbs states that a derivative takes."""
+    native = has_native_derivatives(method, exponents.shape[-1], exponents.dtype)
+    return jax.vmap(smooth_gibbs_state) if native else _by_eigh
+
+
+@jax.custom_jvp
+def smooth_gibbs_state(exponent: Array) -> tuple[Array, Array]:
+    """One Gibbs state and its log-partition, with derivatives by the kernel's products."""
+    state, log_partition = on_cpu(_natively, _by_eigh)(exponent[None])
+    return state[0], log_partition[0]
+
+
+@smooth_gibbs_state.defjvp
+def _smooth_gibbs_state_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    exponent, (direction,) = first_order_only(primals[0]), tangents
+    state, log_partition = smooth_gibbs_state(exponent)
+
+    def natively(exponent: Array, direction: Array) -> Array:
+        polynomials = polynomials_for_kernel(exponent.dtype)
+        return kernel.call(
+            "slope", (exponent, direction), results=exponent, polynomials=polynomials
+        )[1]
+
+    def in_jax(exponent: Array, direction: Array) -> Array:
+        return jax.jvp(_by_eigh, (exponent[None],), (direction[None],))[1][0][0]
+
+    motion = self_adjoint(functools.partial(on_cpu(natively, in_jax), exponent), direction)
+    return (state, log_partition), (motion, inner(state, direction))
 
 
 def exact_gibbs_states(exponents: Array, method: Method) -> Array:
@@ -40,7 +86,10 @@ def exact_gibbs_states(exponents: Array, method: Method) -> Array:
         exponents, live = jax.vmap(_live_part)(exponents)
         return unit_trace(jnp.where(live, gibbs_states(exponents, method)[0], 0))
 
-    return differentiated_as(without_dead_axes, lambda a: unit_trace(_by_eigh(a)[0]))(exponents)
+    def smooth(exponents: Array) -> Array:
+        return unit_trace(_smooth(method, exponents)(exponents)[0])
+
+    return differentiated_as(without_dead_axes, smooth)(exponents)
 
 
 def _live_part(a: Array) -> tuple[Array, Array]:
@@ -86,6 +135,7 @@ def mix_gibbs(
         method,
         lambda kernel: functools.partial(_mix_all, kernel),
         functools.partial(_mix_all, _by_products_on_cpu) if tiny else _mix_live,
+        _by_eigh,
         exponents,
         log_weights,
         ceilings,
@@ -94,9 +144,14 @@ def mix_gibbs(
 
 
 def _dispatch(
-    method: Method, job: Callable[[Kernel], Kernel], for_cpu: Kernel, *operands: Array
+    method: Method,
+    job: Callable[[Kernel], Kernel],
+    for_cpu: Kernel,
+    for_few: Kernel,
+    *operands: Array,
 ) -> tuple[Array, Array]:
     """`job` makes the wanted function from a kernel for Gibbs states. `for_cpu` uses products.
+    An accelerator gives a small stack to the kernel `for_few`.
 
     In JAX alone, "native" means what "auto" does.
     """
@@ -109,20 +164,21 @@ def _dispatch(
         kernels = {"default": plain} | {
             platform: for_cpu
             if platform == "cpu"
-            else job(_by_size_of_stack(row.matmul_from_stack))
+            else job(_by_size_of_stack(row.matmul_from_stack, for_few))
             for platform, row in tuning.TABLE.items()
             if operands[0].shape[-1] <= row.matmul.get(operands[0].dtype.name, 0)
         }
     fast = functools.partial(lax.platform_dependent, **kernels)
-    return differentiated_as(fast, plain)(*operands)
+    return differentiated_as(fast, job(_smooth(method, operands[0])))(*operands)
 
 
-def _by_size_of_stack(least: int) -> Kernel:
-    """Products make an accelerator wait for the host, which only a large stack makes up for."""
+def _by_size_of_stack(least: int, for_few: Kernel) -> Kernel:
+    """A loop of squarings makes an accelerator wait for the host. A large stack makes up for
+    that."""
 
     def by_size(stack: Array) -> tuple[Array, Array]:
         large = not jax.export.is_symbolic_dim(stack.shape[0]) and len(stack) >= least
-        return (_by_batched_products if large else _by_eigh)(stack)
+        return (_by_batched_products if large else for_few)(stack)
 
     return merging_vmap(by_size)
 
@@ -130,9 +186,8 @@ def _by_size_of_stack(least: int) -> Kernel:
 @jax.vmap
 def _natively(exponent: Array) -> tuple[Array, Array]:
     number = jax.ShapeDtypeStruct((), real_dtype(exponent.dtype))
-    polynomial = polynomial_for_kernel(exponent.dtype)
-    state, log_z = kernel.call("gibbs", [exponent], [exponent, number], polynomial=polynomial)
-    return state, log_z
+    polynomials = polynomials_for_kernel(exponent.dtype)
+    return kernel.call("gibbs", exponent, results=(exponent, number), polynomials=polynomials)[1]
 
 
 @jax.vmap
@@ -144,6 +199,15 @@ def _by_eigh(exponent: Array) -> tuple[Array, Array]:
 def _by_batched_products(exponents: Array) -> tuple[Array, Array]:
     """For accelerators: each step is one product over the whole stack."""
     return jax.vmap(exponentiate)(exponents)
+
+
+@jax.vmap
+def _by_fixed_products(exponent: Array) -> tuple[Array, Array]:
+    """With no wait for the host. What it takes off a huge exponent is under that one's rounding."""
+    A = Centred.of(exponent)
+    temperature = jnp.maximum(A.least_temperature(), 1)
+    state, log_partition = A.exponentiate_in_fixed_steps(temperature)
+    return state, A.mean + temperature * log_partition
 
 
 def _one_by_products(exponent: Array, moderate: bool = False) -> tuple[Array, Array]:

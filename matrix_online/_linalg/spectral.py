@@ -17,7 +17,7 @@ from matrix_online._backend import kernel
 from matrix_online._backend.dtypes import epsilon, real_dtype
 from matrix_online._backend.platforms import on_cpu, one_at_a_time
 from matrix_online._backend.transforms import first_order_only
-from matrix_online._backend.tuning import Decomposition
+from matrix_online._backend.tuning import Method
 from matrix_online._linalg.arrays import adjoint, hermitian_part, matmul, power_of_two_below, scale
 
 
@@ -36,7 +36,7 @@ def tie_tolerance(dtype: DTypeLike) -> float:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def decompose(a: Array, method: Decomposition = "eigh") -> Spectrum:
+def decompose(a: Array, method: Method = "eigh") -> Spectrum:
     """The eigenpairs. A non-finite matrix never reaches the solver, and has NaN eigenvalues."""
     if kernel.chosen(method, "decompose", len(a), a.dtype):
         return on_cpu(_natively, _by_eigh)(a)
@@ -45,7 +45,7 @@ def decompose(a: Array, method: Decomposition = "eigh") -> Spectrum:
 
 def _natively(a: Array) -> Spectrum:
     row = jax.ShapeDtypeStruct(a.shape[:1], real_dtype(a.dtype))
-    vectors, values = kernel.call("decompose", [a], [a, row])
+    _, (vectors, values) = kernel.call("decompose", a, results=(a, row))
     return Spectrum(values, vectors)
 
 
@@ -64,7 +64,7 @@ def _eigh(a: Array) -> Spectrum:
 
 @decompose.defjvp
 def _decompose_jvp(
-    method: Decomposition, primals: tuple[Array], tangents: tuple[Array]
+    method: Method, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Spectrum, Spectrum]:
     spectrum = decompose(first_order_only(primals[0]), method)
     motion = diagonal_in(tangents[0], spectrum.vectors)

@@ -90,7 +90,8 @@ def as_optax(
         if not isinstance(state, kind):
             raise TypeError(
                 f"state must come from the init of this optimiser, which has average={average}; "
-                f"got {type(state).__name__}. Restore a checkpoint into opt.init(params)."
+                f"got {type(state).__name__}. Open a checkpoint with "
+                "matrix_online.load(checkpoint, opt.init(params))."
             )
         structure: Any = jax.tree.structure(unboxed(grads))
         columns = [structure.flatten_up_to(unboxed(tree)) for tree in (params, *state)]

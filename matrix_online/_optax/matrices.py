@@ -12,7 +12,6 @@ from matrix_online._core.state import State
 from matrix_online._inputs.functions import Use
 from matrix_online._linalg.arrays import scale, squared_size, trace
 from matrix_online.density._base import DensityLearner
-from matrix_online.density._optimistic import Optimistic
 
 GENTLE_STEPS = 50  # the length of a gentle start
 MOST_REJECTIONS = 20  # so many in a row turn the parameter NaN
@@ -81,11 +80,7 @@ class MatrixState(NamedTuple):
 
     def started(self, learner: DensityLearner) -> DensityLearner:
         """The learner with the prior that it was started from."""
-        prior, is_gentle, _ = self.origin
-        if isinstance(learner, Optimistic):
-            # It reads its prior in each round, and 0.2.0 started it at I/d whatever the prior.
-            prior = jnp.where(is_gentle, prior, uniform_like(prior))
-        return learner._with_prior(prior)
+        return learner._with_prior(self.origin.prior)
 
 
 def uniform_like(matrix: Array) -> Array:

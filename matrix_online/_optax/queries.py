@@ -20,7 +20,7 @@ from matrix_online._optax.stacks import (
     for_each_shard,
     sharded_like,
 )
-from matrix_online._optax.state import AdapterState, AveragingState, is_learner_state, unboxed
+from matrix_online._optax.state import AveragingState, is_adapter_state, is_learner_state, unboxed
 from matrix_online.density._base import DensityLearner
 
 
@@ -119,14 +119,14 @@ def optax_report(opt_state: Any, learner: DensityLearner) -> Any:
 
 
 def _adapters(opt_state: Any) -> list[Any]:
-    def is_adapter(node: Any) -> bool:
-        return isinstance(node, AdapterState | AveragingState)
-
-    found = list(filter(is_adapter, jax.tree.leaves(unboxed(opt_state), is_leaf=is_adapter)))
+    found = list(
+        filter(is_adapter_state, jax.tree.leaves(unboxed(opt_state), is_leaf=is_adapter_state))
+    )
     if not found:
         raise ValueError(
             f"opt_state, a {type(opt_state).__name__}, holds no state of as_optax. Pass what "
-            "opt.init or opt.update returned, and restore a checkpoint into opt.init(params)."
+            "opt.init or opt.update returned, and open a checkpoint with "
+            "matrix_online.load(checkpoint, opt.init(params))."
         )
     return found
 
@@ -155,8 +155,10 @@ def _mean_if_trained(state: MatrixState, param: Array) -> Array:
 def _fits(learner: DensityLearner, stack: State) -> bool:
     leading = stack.play.ndim - 2
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[leading:], x.dtype), stack)
-    try:
-        jax.eval_shape(read_state, learner, one)
+    if one.play.shape != (learner.dim, learner.dim):
+        return False
+    try:  # the adapter gives a learner a prior
+        jax.eval_shape(lambda state: read_state(learner._with_prior(state.play), state), one)
     except ShapeError:
         return False
     return True

@@ -46,6 +46,10 @@ def is_learner_state(node: Any) -> bool:
     return isinstance(node, State)
 
 
+def is_adapter_state(node: Any) -> bool:
+    return isinstance(node, AdapterState | AveragingState)
+
+
 def _count_rejected(learners: Any) -> Array:
     states = jax.tree.leaves(learners, is_leaf=is_learner_state)
     return sum((jnp.sum(state.rejected, dtype=jnp.int32) for state in states), jnp.int32(0))

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from matrix_online._backend.dtypes import LEAST_TOLERANCE, epsilon
 from matrix_online._backend.transforms import with_derivative_of
@@ -45,14 +44,6 @@ class Gaps(NamedTuple):
         first_gap = jnp.where(first_gap > rounding_level(loss_size), first_gap, 0)
         return self._replace(sum=self.sum.plus(jnp.where(self.started, gap, first_gap)))
 
-    def at_least(self, floor: Array) -> "Gaps":
-        """Raises Delta to `floor`, once it has started.
-
-        A discount needs this: on a constant loss Delta decays, S does not, and the rate overflows.
-        """
-        low = self.started & (self.sum.total < floor)
-        return self._replace(sum=optax.tree.where(low, Sum(floor, jnp.zeros_like(floor)), self.sum))
-
     def fault(self, loss_size: Array, *results: Any) -> Array:
         """Of the next round: its loss and Delta are so small that the gap would be flushed to 0,
         or its `results` have overflowed."""
@@ -63,6 +54,15 @@ class Gaps(NamedTuple):
 def rounding_level(loss_size: Array) -> Array:
     """A gap below this may be nothing but the rounding in a loss of this size."""
     return 50 * epsilon(loss_size.dtype) * loss_size
+
+
+def faded(largest_loss: Array, discount: ArrayLike, loss_size: Array) -> Array:
+    """The size of the recent losses, after one more. A huge loss fades with the discount.
+
+    A loss of 0 says nothing about the scale, so a long silence cannot make this underflow.
+    """
+    shrunk = jnp.asarray(discount, largest_loss.dtype) * largest_loss
+    return jnp.where(loss_size > 0, jnp.maximum(shrunk, loss_size), largest_loss)
 
 
 def is_too_small(size: Array) -> Array:

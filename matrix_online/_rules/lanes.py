@@ -22,12 +22,12 @@ from matrix_online._rules.ledger import Ledger
 from matrix_online._rules.mixers import FixedShareMixer
 
 
-class Rule(enum.IntEnum):
-    """The numbers of `Rule` in `kernel/lanes/recursion.h`."""
+class Variant(enum.IntFlag):
+    """The bits of `Game` in `kernel/lanes/recursion.h`."""
 
-    ADAHEDGE = 0
-    OPTIMISTIC = 1
-    HEDGE = 2
+    HEDGE = 1
+    ROTATIONS = 2
+    DISCOUNTED = 4
 
 
 class Sums(NamedTuple):
@@ -36,9 +36,7 @@ class Sums(NamedTuple):
     matrices: Sum  # the S of each copy, and last that of their mixture
     gains: Sum | None = None  # likewise, for rotations
     gaps: Sum | None = None  # Delta
-    signed_gaps: Sum | None = None
     largest_losses: Array | None = None  # with these, Delta has a floor
-    lean: Array | None = None  # Optimistic's hint, or minus the logarithm of Hedge's prior
     ledger: Ledger | None = None
 
 
@@ -49,10 +47,9 @@ def play(
     count: Array,
     finish: Callable[[Sums, Array], tuple[Array, Any]],
     *,
-    rule: Rule = Rule.ADAHEDGE,
     discounts: Any = 1,
-    loss_range: tuple[Any, Any, Any] = (0, 1, 0),
-    tolerance: Any = 0,
+    limits: tuple[Any, ...] = (0, 1, 0, 0),
+    log_prior: Array | None = None,
     rates: Array | None = None,
     weights: Array | None = None,
     faults: Array | None = None,
@@ -62,62 +59,34 @@ def play(
     Args:
         finish: From the new sums and the number of accepted rounds, the play and the private state.
         discounts: One for each copy.
-        loss_range: Its origin, width and bottom, for Hedge.
-        tolerance: For rounding in a loss: in widths for Hedge, or else relative to the loss.
-        rates: Hedge's rate after each number of accepted rounds, from 0 to `len(losses)`.
+        limits: The numbers of `Range` in `kernel/screen.h`.
+        log_prior, rates: For Hedge. It has a rate for each number of accepted rounds, from 0 on.
         weights, faults: For rotations, whose rounds come checked: each loss is the sum of y x^T.
     """
     real = real_dtype(state.play.dtype)
     nothing = np.zeros(0, real)
+    no_sum = Sum(nothing, nothing)
+    no_ledger = Ledger(FixedShareMixer(nothing, no_sum), no_sum, nothing)
+    blanks = Sums(no_sum, no_sum, no_sum, nothing, no_ledger)
+    given = Sums._make(blank if x is None else x for x, blank in zip(sums, blanks, strict=True))
 
-    def array(value: Any) -> Any:
-        """A `Sum` goes as one array, and None as an empty one."""
-        return nothing if value is None else jnp.stack(value) if isinstance(value, Sum) else value
-
-    ledger = sums.ledger
     # In the order of `LaneArrays` in `kernel/lanes/blocks.h`.
-    constants = {
-        "losses": losses,
-        "count": count,
-        "range": jnp.stack([jnp.asarray(x, real) for x in (*loss_range, tolerance)]),
-        "discounts": jnp.asarray(discounts, real).reshape(-1),
-        "play": state.play,
-        "rates": rates,
-        "weights": weights,
-        "faults": faults,
-    }
-    old = {
-        "lean": state.play if sums.lean is None else sums.lean,  # it tells the kernel the shape
-        "rounds": state.rounds,
-        "rejected": state.rejected,
-        "matrices": sums.matrices,
-        "gains": sums.gains,
-        "gaps": sums.gaps,
-        "signed_gaps": sums.signed_gaps,
-        "largest_losses": sums.largest_losses,
-        "log_weights": ledger and ledger.mixer.log_weights,
-        "mixer_gaps": ledger and ledger.mixer.gaps,
-        "costs": ledger and ledger.costs,
-        "spreads": ledger and ledger.spreads,
-    }
-    arrays = [array(value) for value in old.values()]
-    *results, accepted, paid, found = kernel.call(
+    loss_range = jnp.stack([jnp.asarray(x, real) for x in limits])
+    constants = losses, count, loss_range, jnp.asarray(discounts, real).reshape(-1)
+    optional = [nothing if x is None else x for x in (log_prior, rates, weights, faults)]
+    marks = rates, weights, sums.largest_losses  # of each variant, in order
+    new, (accepted, outcome) = kernel.call(
         "lanes",
-        [*map(array, constants.values()), *arrays],
-        [*arrays, state.rounds, *Outcome.blank(len(losses), state)],
-        rule=np.int32(rule),
-        rotations=weights is not None,
-        discounted=sums.largest_losses is not None,
+        (constants, optional),
+        state._replace(private=given),
+        results=(state.rounds, Outcome.blank(len(losses), state)),
+        variant=sum(bit for bit, mark in zip(Variant, marks, strict=True) if mark is not None),
     )
-    new: dict[str, Any] = {
-        name: None if like is None else Sum(*result) if isinstance(like, Sum) else result
-        for (name, like), result in zip(old.items(), results, strict=True)
-    }
-    mixer = FixedShareMixer(new["log_weights"], new["mixer_gaps"])
-    new["ledger"] = ledger and Ledger(mixer, new["costs"], new["spreads"])
-    ending = finish(Sums(*(new[name] for name in Sums._fields)), accepted)
-    W, private = optax.tree.where(accepted > 0, ending, (state.play, state.private))
-    return State(W, new["rounds"], new["rejected"], private), Outcome(paid, found)
+    found = Sums._make(None if x is None else y for x, y in zip(sums, new.private, strict=True))
+    W, private = optax.tree.where(
+        accepted > 0, finish(found, accepted), (state.play, state.private)
+    )
+    return new._replace(play=W, private=private), outcome
 
 
 def as_copies(tree: Any) -> Any:

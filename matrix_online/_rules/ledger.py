@@ -61,29 +61,43 @@ class Ledger(NamedTuple):
         """
         regrets = (self.weights() * losses).sum() - losses
         gained = new_bounds / discounts(len(losses), losses.dtype) - old_bounds
+        # The mixer's D never falls, so one huge loss would freeze its weights. It sees no regret
+        # beyond D, or at first beyond a copy's bound. The costs sum the true regrets.
+        D, size = self.mixer.gaps.total, jnp.abs(regrets).max()
+        limit = jnp.where(D > 0, D, old_bounds[-1])
+        is_beyond = size > limit
+        clip = jnp.where(is_beyond, limit / jnp.where(is_beyond, size, 1), 1)
         return Ledger(
-            self.mixer.after(regrets, loss_size, rounds),
+            self.mixer.after(clip * regrets, clip * loss_size, rounds),
             self.costs.plus(regrets + gained),
             jnp.maximum(self.spreads, spreads),
         )
 
     def after_block(
-        self, valid: Array, losses: Array, loss_sizes: Array, rounds: Array, *limits: Array
+        self,
+        valid: Array,
+        losses: Array,
+        loss_sizes: Array,
+        rounds: Array,
+        old_bounds: Array,
+        new_bounds: Array,
+        spreads: Array,
     ) -> tuple["Ledger", Array]:
         """`after` for each valid round in turn, and what the mixture lost in each.
 
-        The arguments are those of `after`, with a row for each round; `rounds` is the first count.
+        `rounds` and `old_bounds` are those of the first. The others have a row for each round.
         """
 
-        def one_round(ledger: Ledger, now: Any) -> tuple[Ledger, Array]:
-            is_valid, losses, *rest = now
+        def one_round(old: tuple[Ledger, Array], now: Any) -> tuple[Any, Array]:
+            (ledger, old_bounds), (is_valid, losses, size, rounds, bounds, spreads) = old, now
             mixed = (ledger.weights() * losses).sum()
-            new = ledger.after(losses - mixed, *rest)
-            return optax.tree.where(is_valid, new, ledger), jnp.where(is_valid, mixed, 0)
+            new = ledger.after(losses - mixed, size, rounds, old_bounds, bounds, spreads), bounds
+            return optax.tree.where(is_valid, new, old), jnp.where(is_valid, mixed, 0)
 
         counts = saturating_add(rounds, jnp.cumsum(valid, dtype=jnp.int32) - 1)
-        rows = valid, losses, loss_sizes, counts, *limits
-        return lax.scan(one_round, varying_like(self, losses), rows)
+        rows = valid, losses, loss_sizes, counts, new_bounds, spreads
+        (ledger, _), paid = lax.scan(one_round, varying_like((self, old_bounds), losses), rows)
+        return ledger, paid
 
     def moving_bound(self, path_length: Any) -> Array:
         """min_k A_k + P H_k. A traced P below 0 gives NaN."""

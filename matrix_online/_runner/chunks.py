@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from matrix_online._backend.dtypes import real_dtype
 from matrix_online._backend.platforms import on_cpu
 from matrix_online._backend.transforms import differentiated_as, varying_like
 from matrix_online._core.learner import Learner, accept, play_in_kernel, taking_offsets
@@ -38,9 +39,16 @@ def play_chunk(
 def _scan(
     source: Source, stop_early: bool, learner: Learner, state: State, items: Any, count: Any
 ) -> tuple[State, Outcome]:
-    blank = Outcome.blank(length_of(items), state) if stop_early else None
-    items = source.screen(learner, items, state.play.dtype)
-    return scan_first(functools.partial(source.play, learner), state, items, count, blank)
+    real = real_dtype(state.play.dtype)
+
+    def play(state: State, item: Any) -> tuple[State, Array]:
+        """With its outcome in one array: a small round pays for each that it writes to."""
+        state, (paid, fault) = source.play(learner, state, item)
+        return state, jnp.stack([paid, fault.astype(real)])
+
+    blank = jnp.zeros((length_of(items), 2), real) if stop_early else None
+    state, outcomes = scan_first(play, state, source.prepare(learner, state, items), count, blank)
+    return state, Outcome(outcomes[:, 0], outcomes[:, 1].astype(jnp.int32))
 
 
 def _native(
@@ -61,7 +69,7 @@ def _blocks(
     assert block is not None
     count = jnp.int32(size) if count is None else count
     active = jnp.arange(size, dtype=jnp.int32) < count
-    screened = source.screen(learner, losses, state.play.dtype)
+    screened = source.prepare(learner, state, losses)
     losses = jax.tree.map(lambda x: scale(active, x), screened.loss)
     update, stands = block.solve(state, losses, active & screened.usable)
     stands &= jnp.isfinite(update.play).all() & jnp.isfinite(update.paid).all()
@@ -93,9 +101,12 @@ def scan_first(
         return optax.tree.where(now[0] < count, new, state), output
 
     def filling(t: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
-        item = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, t, keepdims=False), items)
+        at = {"index": t, "axis": 0, "allow_negative_indices": False}  # one task less in each round
+        item = jax.tree.map(
+            functools.partial(lax.dynamic_index_in_dim, keepdims=False, **at), items
+        )
         state, output = step(carry[0], item)
-        write = functools.partial(lax.dynamic_update_index_in_dim, index=t, axis=0)
+        write = functools.partial(lax.dynamic_update_index_in_dim, **at)
         return state, jax.tree.map(write, carry[1], output)
 
     if blank is None:

@@ -20,6 +20,7 @@ _RECORDS_BUDGET = 2**22
 _FEWEST_KERNEL_ROUNDS = 16  # enough to outweigh moving the state in and out
 _MOST_ROUNDS = 4096
 _MOST_BLOCK_ROUNDS_ON_CPU = 1024
+_MOST_MATRICES_IN_A_CALL = 2**17  # cuSOLVER counts the workspace of a batch in an int32
 
 
 class Machine(NamedTuple):
@@ -78,11 +79,15 @@ def equal_share(rounds: int, most: int) -> int:
 def _path(learner: Learner, work: Workload, machine: Machine) -> Path:
     offered = learner._fast_paths()
 
-    def is_native(offer: Kernel | None) -> bool:
+    def is_native(offer: Kernel | None, job: tuning.NativeJob | None = None) -> bool:
         if offer is None or machine.platform != "cpu":
             return False
-        largest = tuning.largest_native_dim(offer.job, work.dtype.name, machine.instruction_set)
-        return offer.method == "native" or (offer.method == "auto" and learner.dim <= largest)
+        return offer.method == "native" or (offer.method == "auto" and wins(job or offer.job))
+
+    def wins(job: tuning.NativeJob) -> bool:
+        return learner.dim <= tuning.largest_native_dim(
+            job, work.dtype.name, machine.instruction_set
+        )
 
     if not work.given:
         return _scan_because("loss_fn needs each play in turn", work.solver)
@@ -90,7 +95,9 @@ def _path(learner: Learner, work: Workload, machine: Machine) -> Path:
         return _scan_because("a function of the learner closes over a traced value", work.solver)
     unbroken = min(work.rounds, work.record_every or work.rounds)
     many = work.solver == "auto" and unbroken >= tuning.LANES_FROM_ROUNDS
-    if (many or work.solver == "parallel") and is_native(offered.lanes):
+    if work.solver == "parallel" and is_native(offered.lanes, "parallel_lanes"):
+        return "lanes"
+    if many and offered.lanes and is_native(offered.lanes) and wins(offered.lanes.job):
         return "lanes"
     if work.solver != "parallel" and is_native(offered.kernel):
         return "kernel"
@@ -121,5 +128,6 @@ def _chunk(learner: Learner, work: Workload, path: Path, on_cpu: bool) -> int:
         most = min(most, max(_KERNEL_BUDGET // size, _FEWEST_KERNEL_ROUNDS))
     if path == "blocks" and (block := learner._fast_paths().block):
         size *= block.matrices
-        most = _MOST_BLOCK_ROUNDS_ON_CPU if on_cpu else most
+        fitting = _MOST_MATRICES_IN_A_CALL // (work.streams * block.matrices)
+        most = min(_MOST_BLOCK_ROUNDS_ON_CPU if on_cpu else most, fitting)
     return max(1, min((_CPU_BUDGET if on_cpu else _ACCELERATOR_BUDGET) // size, most))

@@ -17,7 +17,7 @@ from matrix_online._backend.dtypes import has_complex, real_dtype
 from matrix_online._backend.pytree import Pytree
 from matrix_online._core.faults import CAUSES, Fault
 from matrix_online._core.learner import Learner, advance, play_round, read_loss, read_state, screen
-from matrix_online._core.state import Outcome, State
+from matrix_online._core.state import Outcome, State, saturating_add
 from matrix_online._inputs.arrays import ShapeError, as_array, as_floats, check_castable, for_device
 from matrix_online._inputs.functions import UserFunction, trace
 from matrix_online._inputs.gradients import needs_complex, trace_gradient
@@ -41,8 +41,8 @@ class Source(Pytree, abc.ABC):
         """On the host: makes items ready for the device."""
         return items
 
-    def screen(self, learner: Learner, items: Any, dtype: np.dtype) -> Any:
-        """On the device: the checks that can be made for a whole chunk at once."""
+    def prepare(self, learner: Learner, state: State, items: Any) -> Any:
+        """On the device: what can be done for a whole chunk at once."""
         return items
 
     @abc.abstractmethod
@@ -63,8 +63,8 @@ class Given(Source):
     def stage(self, learner: Learner, items: Any, dtype: np.dtype) -> Any:
         return learner._losses.stage(items, dtype)
 
-    def screen(self, learner: Learner, items: Any, dtype: np.dtype) -> Any:
-        return jax.vmap(lambda loss: screen(learner, loss, dtype))(items)
+    def prepare(self, learner: Learner, state: State, items: Any) -> Any:
+        return jax.vmap(lambda loss: screen(learner, loss, state.play.dtype))(items)
 
     def play(self, learner: Learner, state: State, item: Any) -> tuple[State, Outcome]:
         return advance(learner, state, item)
@@ -142,8 +142,21 @@ class Adversary(Source):
         check_castable("loss", loss.result, first.play.dtype)
         return cls(loss, key), first
 
+    def prepare(self, learner: Learner, state: State, items: Any) -> Any:
+        """Each round's counters and key, if none is rejected. Folding takes longer than a round."""
+        rounds = saturating_add(state.rounds, jnp.arange(length_of(items), dtype=jnp.int32))
+        counters = rounds, jnp.broadcast_to(state.rejected, rounds.shape)
+        return counters, jax.vmap(self._key_at)(*counters)
+
+    def _key_at(self, rounds: Array, rejected: Array) -> Array:
+        return jax.random.fold_in(jax.random.fold_in(self.key, rounds), rejected)
+
     def play(self, learner: Learner, state: State, item: Any) -> tuple[State, Outcome]:
-        key = jax.random.fold_in(jax.random.fold_in(self.key, state.rounds), state.rejected)
+        (rounds, rejected), foreseen = item
+        as_foreseen = (rounds == state.rounds) & (rejected == state.rejected)
+        key = jax.lax.cond(
+            as_foreseen, lambda: foreseen, lambda: self._key_at(state.rounds, state.rejected)
+        )
         return play_round(learner, state, jax.tree.map(jnp.asarray, self.staged_loss(key, state)))
 
 

@@ -14,6 +14,7 @@ from matrix_online._core.state import State
 from matrix_online._saving import files
 from matrix_online._saving.arguments import arguments_of, differences
 from matrix_online._saving.migrations import migrated
+from matrix_online._saving.optimisers import holds_adapter, restore_optimiser
 from matrix_online._saving.stored import blank_state, by_path, from_checkpoint, from_leaves, restore
 
 _AXES = {"prior": 2, "grid": 1}  # of the arguments that are not single numbers
@@ -43,7 +44,7 @@ def save(path: str | os.PathLike[str], learner: Learner, state: State) -> None:
     files.write(Path(path), from_leaves(learner._saved_name, by_path(state)), arguments_of(learner))
 
 
-def load(path: str | os.PathLike[str] | Mapping[str, Any], learner: Learner) -> State:
+def load(path: str | os.PathLike[str] | Mapping[str, Any], learner: Learner | Any) -> Any:
     """The state that this or any earlier release saved, in the dtype that it was saved in.
 
     Args:
@@ -51,6 +52,8 @@ def load(path: str | os.PathLike[str] | Mapping[str, Any], learner: Learner) -> 
             they are given no target; it holds no arguments, so only its shapes are checked.
         learner: Of the class and arguments that the state was saved with, in the precision of the
             state. Only `method` may differ, and one function is not compared with another.
+            For the checkpoint of an optimiser, pass `opt.init(params)` in its place. That may be
+            any optax state that holds those of `as_optax`, and the result has its structure.
 
     Raises:
         ValueError: If the learner is another one, or the file is cut, damaged or not from `save`.
@@ -64,6 +67,13 @@ def load(path: str | os.PathLike[str] | Mapping[str, Any], learner: Learner) -> 
         Traceback (most recent call last):
         ValueError: ...state.npz is from another Squint: discount is 0.9 there, and 1.0 here. ...
     """
+    if not isinstance(learner, Learner) and holds_adapter(learner):
+        if not isinstance(path, Mapping | list | tuple):
+            raise TypeError(
+                "An optimiser's state is saved by flax or orbax. Restore it with no target, and "
+                f"pass that dictionary; got {type(path).__name__}."
+            )
+        return restore_optimiser(path, learner)
     _check_learner(learner)
     name, single = learner._saved_name, _first_of(learner)
     if isinstance(path, Mapping):
@@ -88,7 +98,8 @@ def _check_learner(learner: Any) -> None:
     if not isinstance(learner, Learner):
         raise TypeError(
             f"learner must be a learner, such as Squint(dim); got {type(learner).__name__}. "
-            "The calls are save(path, learner, state) and load(path, learner)."
+            "The calls are save(path, learner, state), load(path, learner), and for as_optax "
+            "load(checkpoint, opt.init(params))."
         )
 
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from matrix_online._core.learner import Learner
 from matrix_online._saving.stored import Arrays, Stored
+from matrix_online.density import _upgrades as density
 from matrix_online.pca import _upgrades as pca
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Migration(NamedTuple):
@@ -40,9 +41,19 @@ def _with_window_and_forgetting(stored: Stored, learner: Any) -> Stored:
     return stored._replace(arrays=pca.with_fixed_share(stored.arrays), arguments=arguments)
 
 
+def _without_spectrum(name: str, upgrade: Callable[[Arrays, Any], Arrays]) -> Migration:
+    def of_stored(stored: Stored, learner: Any) -> Stored:
+        return stored._replace(arrays=upgrade(stored.arrays, learner.prior))
+
+    return Migration(name, 2, lambda arrays, _: density.has_spectrum(arrays), of_stored)
+
+
 MIGRATIONS: tuple[Migration, ...] = (  # the oldest first
     Migration("SketchedPCA", 1, _lacks_window, _with_window),
     Migration("StreamingPCA", 1, _lacks_window, _with_window_and_forgetting),
+    _without_spectrum("AdaHedge", density.adahedge),
+    _without_spectrum("Optimistic", density.optimistic),
+    _without_spectrum("Tracking", density.tracking),
 )
 
 
@@ -53,5 +64,10 @@ def migrated(stored: Stored, learner: Learner) -> Stored:
             continue
         version = stored.format
         if is_old(stored.arrays, learner) if version is None else version <= last_format:
-            stored = stored.map(upgrade, learner)
+            try:
+                stored = stored.map(upgrade, learner)
+            except KeyError as missing:
+                raise ValueError(
+                    f"What was stored does not fit this {name}: it lacks {missing}."
+                ) from None
     return stored

@@ -27,7 +27,7 @@ class Stored(NamedTuple):
         """The axes of the stack."""
         return self.arrays[".rounds"].shape
 
-    def map(self, change: Callable[["Stored", Learner], "Stored"], learner: Learner) -> "Stored":
+    def map(self, change: Callable[["Stored", Any], "Stored"], learner: Learner | None) -> "Stored":
         """Applies `change` to each state of the stack."""
         states = [
             change(self._replace(arrays={k: a[i] for k, a in self.arrays.items()}), learner)
@@ -68,9 +68,9 @@ def from_checkpoint(name: str, checkpoint: Mapping[str, Any], learner: Learner) 
     blank = blank_state(learner, checkpoint["play"])
     # A dictionary does not say whether a step of a path was a field, a key or an index. The blank
     # state does. A path that it lacks is of an older layout, which has only fields.
-    known = {_steps(p): jax.tree_util.keystr(p) for p, _ in jax.tree.leaves_with_path(blank)}
+    known = {steps_of(p): jax.tree_util.keystr(p) for p, _ in jax.tree.leaves_with_path(blank)}
     leaves = {
-        known.get(_steps(path), "." + ".".join(_steps(path))): leaf
+        known.get(steps_of(path), "." + ".".join(steps_of(path))): leaf
         for path, leaf in jax.tree.leaves_with_path(dict(checkpoint))
     }
     return from_leaves(name, leaves)
@@ -101,7 +101,7 @@ def restore(source: str, stored: Stored, blank: State) -> State:
     return jax.tree.unflatten(jax.tree.structure(blank), leaves)
 
 
-def _steps(path: tuple[Any, ...]) -> tuple[str, ...]:
+def steps_of(path: tuple[Any, ...]) -> tuple[str, ...]:
     return tuple(jax.tree_util.keystr((step,), simple=True) for step in path)
 
 

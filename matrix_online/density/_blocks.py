@@ -1,8 +1,8 @@
-"""A block of rounds at once, for learners whose play is a function of the eigenvalues of S.
+"""A block of rounds at once, for learners whose play is a function of S with its eigenvectors.
 
 A play moves S only by a multiple of I. So the regret matrices are summed as if the play stood
-still, and all those *provisional* sums are decomposed in one batch. A scan over their eigenvalues
-then finds each round's *correction*: its true loss, less that of the block's first play.
+still, and all those *provisional* sums are decomposed in one batch. A scan then takes the learner's
+rule through the rounds. It keeps each play in the basis of its sum, so it takes no product.
 """
 
 from collections.abc import Callable
@@ -14,107 +14,104 @@ import optax
 from jax import Array, lax
 
 from matrix_online._backend.transforms import varying_like
-from matrix_online._backend.tuning import Decomposition
+from matrix_online._backend.tuning import Method
 from matrix_online._core.faults import unless_finite
 from matrix_online._core.fields import Scalar
-from matrix_online._linalg import spectral
-from matrix_online._linalg.arrays import adjoint, matmul, scale, shift, size_of
-from matrix_online._linalg.spectral import Spectrum, decompose
-from matrix_online._linalg.sums import Sum, discounted_totals, scan_in_parallel
-from matrix_online._rules.gaps import is_too_small, mixability_gap
-from matrix_online.density._losses import expected_loss, regret_of
+from matrix_online._core.state import State, Update
+from matrix_online._linalg import arrays
+from matrix_online._linalg.arrays import centre, inner, scale, shift, size_of
+from matrix_online._linalg.sums import Sum, before_each_round, discounted_totals, scan_in_parallel
+from matrix_online._linalg.tempered import Eigenbasis, Gibbs
+from matrix_online._rules.gaps import is_too_small
+from matrix_online._rules.ledger import discounts
+from matrix_online.density._losses import Hinted, expected_loss, regret_of
+from matrix_online.density._tuning import Tuning
 
-# With a prior, what is decomposed depends on the rate, and so on the plays.
-PRIOR_HAS_NO_BLOCK = "with a prior takes its rounds one by one"
 
+class Seen(NamedTuple):
+    """What a rule sees of a round. Each tuple has an item for S, and with hints one for S - H."""
 
-class EigenRound(NamedTuple):
-    """A step from A to A + R, with eigenvectors u of A and w of A + R."""
-
-    before: Array  # the eigenvalues of A
-    after: Array  # those of A + R
-    overlaps: Array  # u_j^H w_k
-    R: Array  # u_j^H R w_k
-    R_diagonal: Array  # u_j^H R u_j
+    bases: tuple[Eigenbasis, ...]  # of the provisional sums after the round
+    offset: Array  # the true sums are those, plus so many times I
     loss_size: Array
+    correction: Array  # the true regret matrix is the provisional one, plus so many times I
+    regret: Array  # the provisional one, in the first basis
+    old_gains: Array  # what it comes to under each of the last plays
 
-    @classmethod
-    def between(cls, before: Spectrum, after: Spectrum, R: Array, L: Array) -> "EigenRound":
-        u, w = before.vectors, after.vectors
-        overlaps, across = matmul(adjoint(u), w), spectral.in_bases(R, u, w)
-        return cls(
-            before.values, after.values, overlaps, across, spectral.diagonal_in(R, u), size_of(L)
-        )
+    def gibbs(self, temperature: Array) -> Gibbs:
+        found = self.bases[0].gibbs_in_basis(temperature)
+        return found._replace(soft_maximum=found.soft_maximum + self.offset)
 
-    def corrected(self, weights: Array) -> tuple["EigenRound", Array]:
-        """Adds to R the multiple of I that gives it mean 0 under a play with these eigenvalues."""
-        correction = -(weights * self.R_diagonal).sum()
-        R = self.R + scale(correction, self.overlaps)
-        return self._replace(after=self.after + correction, R=R), correction
 
-    def gap(self, temperature: Array) -> Array:
-        """M(A + R) - M(A), where M(A) = ln tr exp(rate A) / rate.
-
-        R must have mean 0 under the Gibbs state of A.
-        """
-        return mixability_gap(self.before, self.after, self.overlaps, self.R, temperature)
+# (the learner's numbers, the round) -> (the new numbers, a play in each basis, any record)
+# The last of those plays is the one that is played.
+Rule = Callable[[Any, Seen], tuple[Any, Array, Any]]
 
 
 class Solution(NamedTuple):
-    """A block, solved. The last three fields have a row for each round."""
-
-    own: Any  # the learner's scalars after the block
+    numbers: Any
     regret: Sum  # S
-    spectrum: Spectrum  # of S
+    last_bases: tuple[Eigenbasis, ...]
+    offset: Array  # from those to S
     stands: Array  # false if a round may have overflowed or underflowed
-    corrections: Array
-    owns: Any
-    values: Array  # the eigenvalues of S
-
-    def paid(self, play: Array, losses: Array) -> Array:
-        return jax.vmap(expected_loss, (None, 0))(play, losses) + self.corrections
+    # These have a row for each round.
+    corrections: Array  # the true loss, less that of the block's first play
+    paid: Array
+    records: Any
 
 
-def solve_block(
-    learn: Callable[[Any, EigenRound], Any],
-    weights: Callable[[Any, Array], Array],
-    own: Any,
+def solve(
+    rule: Rule,
+    numbers: Any,
     S: Sum,
-    play: Array,
+    plays: Array,
     losses: Array,
     valid: Array,
-    method: Decomposition,
+    method: Method,
     discount: Scalar | None = None,
+    hints: Array | None = None,
 ) -> Solution:
-    """Plays the valid rounds.
-
-    `learn(own, seen)` takes the learner's scalars through a round, as it does for a single round.
-    `weights(own, values)` gives the eigenvalues of its play from those of S.
-    """
-    Rs = provisional_regrets(play, losses, valid)
+    """Plays the valid rounds. `plays` has the one that `rule` would give for each basis."""
+    Rs = provisional_regrets(plays[-1], losses, valid)
     decays = jnp.where(valid, jnp.asarray(1 if discount is None else discount, Rs.real.dtype), 1)
-    totals = discounted_totals(S.total, Rs, None if discount is None else decays)
-    spectra = decompose_all(jnp.concatenate([S.total[None], totals]), method)
-    shrunk = spectra._replace(values=spectra.values.at[1:].multiply(decays[:, None]))
-    rounds = jax.vmap(EigenRound.between)(
-        shrunk.part(slice(-1)), spectra.part(slice(1, None)), Rs, losses
+    kept = before_each_round(jnp.ones_like(decays[0]), scan_in_parallel(jnp.multiply, decays))
+    added = discounted_totals(jnp.zeros_like(S.total), Rs, None if discount is None else decays)
+    totals = jax.vmap(lambda kept, added: S.times(kept).plus(added))(kept, added)
+    stacks = [totals] if hints is None else [totals, totals.plus(-centre(hints))]
+    bases = tuple(map(jax.vmap(lambda A: Eigenbasis.of(A, method)), stacks))
+
+    # A round meets the plays of the last valid one, which are in its bases. Row 0 is the start.
+    last_valid = lax.cummax(jnp.where(valid, jnp.arange(1, len(valid) + 1, dtype=jnp.int32), 0))
+    earlier, identity = (
+        before_each_round(jnp.int32(0), last_valid),
+        jnp.eye(len(S.total), dtype=Rs.dtype),
     )
+    old_vectors = [jnp.concatenate([identity[None], basis.vectors])[earlier] for basis in bases]
+    old_Rs = jnp.stack([_turned(Rs, vectors) for vectors in old_vectors], 1)
 
-    def one_round(carry: tuple[Any, Array], now: Any) -> tuple[Any, Any]:
-        (old, offset), (seen, is_valid, decay) = carry, now  # true S = provisional + offset I
-        seen = seen._replace(before=seen.before + offset, after=seen.after + offset)
-        seen, correction = seen.corrected(weights(old, seen.before))
-        new = optax.tree.where(is_valid, learn(old, seen), old)
-        return (new, decay * (offset + correction)), (correction, new, decay * seen.after)
+    def one_round(old: Any, now: Any) -> tuple[Any, Any]:
+        (numbers, plays, offset), (bases, old_R, R, size, is_valid, decay) = old, now
+        gains = inner(plays, old_R)
+        correction = -gains[-1]
+        seen = Seen(bases, offset + correction, size, correction, R, gains)
+        numbers, plays, record = rule(numbers, seen)
+        new = optax.tree.where(is_valid, (numbers, plays, decay * seen.offset), old)
+        return new, (correction, record)
 
-    start = varying_like((own, jnp.zeros_like(decays[0])), totals)
-    (own, _), (corrections, owns, values) = lax.scan(one_round, start, (rounds, valid, decays))
+    sizes = size_of(losses)
+    start = varying_like((numbers, plays, jnp.zeros_like(decays[0])), totals)
+    rows = bases, old_Rs, _turned(Rs, bases[0].vectors), sizes, valid, decays
+    (numbers, _, offset), (corrections, records) = lax.scan(one_round, start, rows)
 
-    kept = scan_in_parallel(jnp.multiply, decays, reverse=True)  # of each round, at the end
-    S = S.times(kept[0]).plus(scale(kept, shift(Rs, corrections)).sum(0))
-    stands = in_scale(rounds.loss_size, values, own)
-    spectrum = Spectrum(values[-1], spectra.vectors[-1])
-    return Solution(own, S, spectrum, stands, corrections, owns, values)
+    last_bases = jax.tree.map(lambda x: x[last_valid[-1] - 1], bases)
+    last_bases = tuple(x._replace(unit=x.unit * decays[last_valid[-1] - 1]) for x in last_bases)
+    left = scan_in_parallel(jnp.multiply, decays, reverse=True)  # of each round, at the end
+    S = S.times(left[0]).plus(scale(left, shift(Rs, corrections)).sum(0))
+    # A round that may underflow or overflow must be accepted or rejected on its own.
+    extremes = [basis.unit[:, None] * basis.values for basis in bases]
+    stands = ~is_too_small(sizes).any() & (unless_finite(extremes, numbers, S) == 0)
+    paid = jax.vmap(expected_loss, (None, 0))(plays[-1], losses) + corrections
+    return Solution(numbers, S, last_bases, offset, stands, corrections, paid, records)
 
 
 def provisional_regrets(play: Array, losses: Array, valid: Array) -> Array:
@@ -122,10 +119,80 @@ def provisional_regrets(play: Array, losses: Array, valid: Array) -> Array:
     return scale(valid, jax.vmap(regret_of, (None, 0))(play, losses))
 
 
-def decompose_all(matrices: Array, method: Decomposition) -> Spectrum:
-    return jax.vmap(lambda A: decompose(A, method))(matrices)
+def _turned(matrices: Array, vectors: Array) -> Array:
+    return arrays.square_product(arrays.adjoint(vectors), arrays.square_product(matrices, vectors))
 
 
-def in_scale(loss_sizes: Array, *results: Any) -> Array:
-    """A round that may underflow or overflow must be accepted or rejected on its own."""
-    return ~is_too_small(loss_sizes).any() & (unless_finite(*results) == 0)
+def adahedge(learner: Any, state: State, losses: Array, valid: Array) -> tuple[Update, Array]:
+    old = state.private
+    W, block = _adahedge(learner, learner.discount, state.play, old.regret, old.gaps, losses, valid)
+    own = old._replace(regret=block.regret, gaps=block.numbers)
+    return Update(W, own, block.paid), block.stands
+
+
+def _adahedge(
+    learner: Any, discount: Any, W: Array, S: Sum, gaps: Tuning, losses: Array, valid: Array
+) -> tuple[Array, Solution]:
+    def rule(gaps: Tuning, seen: Seen) -> tuple[Tuning, Array, Any]:
+        gaps, gibbs = gaps.retuned(seen.gibbs, learner.dim, seen.loss_size, discount)
+        return gaps, _once_started(gaps, gibbs.play[None]), (gaps, gibbs.spread)
+
+    block = solve(rule, gaps, S, W[None], losses, valid, learner.method, discount)
+    return _last_plays(block, W)[0], block
+
+
+def optimistic(learner: Any, state: State, losses: Hinted, valid: Array) -> tuple[Update, Array]:
+    def rule(gaps: Tuning, seen: Seen) -> tuple[Tuning, Array, None]:
+        def trapezoid(unhinted: Array) -> Array:
+            return seen.correction + (seen.old_gains[0] + inner(unhinted, seen.regret)) / 2
+
+        gaps, plain = gaps.retuned(seen.gibbs, learner.dim, seen.loss_size, trapezoid=trapezoid)
+        hinted = seen.bases[1].gibbs_in_basis(gaps.play_temperature(learner.dim))
+        return gaps, _once_started(gaps, jnp.stack([plain.play, hinted.play])), None
+
+    old, (Ls, hints) = state.private, losses
+    plays = jnp.stack([old.unhinted, state.play])
+    block = solve(rule, old.gaps, old.regret, plays, Ls, valid, learner.method, hints=hints)
+    unhinted, W = _last_plays(block, state.play)
+    own = old._replace(regret=block.regret, gaps=block.numbers, unhinted=unhinted)
+    return Update(W, own, block.paid), block.stands
+
+
+def tracking(learner: Any, state: State, losses: Array, valid: Array) -> tuple[Update, Array]:
+    """Solves the block for each copy, and then scans the ledger."""
+    old, centred, betas = state.private, centre(losses), discounts(learner.size, losses.dtype)
+    plays, block = jax.vmap(lambda *copy: _adahedge(learner, *copy, losses, valid))(
+        betas, *old.copies
+    )
+    gaps, spreads = jax.tree.map(lambda x: x.swapaxes(0, 1), block.records)
+    # What each copy lost in each round, less what the block's first play would have lost.
+    leads = old.copies.play - state.play[None]
+    excess = jax.vmap(lambda L: inner(leads, L[None]))(centred) + block.corrections.T
+    ledger, corrections = old.ledger.after_block(
+        valid,
+        excess,
+        size_of(centred),
+        state.rounds,
+        old.copies.gaps.worst_bound(None),
+        gaps.worst_bound(None),
+        betas[None] * spreads,
+    )
+    W = arrays.unit_trace(arrays.weighted_sum(ledger.weights(), plays))
+    S = old.regret.plus(shift(provisional_regrets(state.play, losses, valid), corrections).sum(0))
+    paid = jax.vmap(expected_loss, (None, 0))(state.play, losses) + corrections
+    own = old._replace(
+        regret=S, copies=old.copies._make((plays, block.regret, block.numbers)), ledger=ledger
+    )
+    return Update(W, own, paid), block.stands.all() & (unless_finite(S, ledger) == 0)
+
+
+def _once_started(gaps: Tuning, plays: Array) -> Array:
+    """Until then the play is I/d, in every basis."""
+    dim = plays.shape[-1]
+    return jnp.where(gaps.started, plays, jnp.eye(dim, dtype=plays.dtype)[None] / dim)
+
+
+def _last_plays(block: Solution, first_play: Array) -> list[Array]:
+    gaps = block.numbers
+    temperature = gaps.play_temperature(len(first_play))
+    return [jnp.where(gaps.started, x.play(temperature), first_play) for x in block.last_bases]

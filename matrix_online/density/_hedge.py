@@ -16,14 +16,7 @@ from matrix_online._backend.tuning import METHODS, Method
 from matrix_online._core import fields
 from matrix_online._core.faults import Fault, first_of, unless_finite
 from matrix_online._core.fields import Interval, Scalar
-from matrix_online._core.state import (
-    Block,
-    FastPaths,
-    Kernel,
-    State,
-    Update,
-    saturating_add,
-)
+from matrix_online._core.state import FastPaths, State, Update, saturating_add
 from matrix_online._inputs import arguments
 from matrix_online._inputs.arrays import shaped
 from matrix_online._inputs.functions import Use, trace
@@ -32,13 +25,13 @@ from matrix_online._linalg.gibbs import exact_gibbs_states
 from matrix_online._linalg.spectral import decompose
 from matrix_online._linalg.sums import Sum, before_each_round, discounted_totals, running_sums
 from matrix_online._rules.rates import rounded_up
+from matrix_online.density import _fast_paths as fast_paths
 from matrix_online.density._base import (
     Comparator,
     LearnerWithPrior,
     prior_or_uniform,
 )
 from matrix_online.density._blocks import provisional_regrets
-from matrix_online.density._lanes import hedge_lanes
 from matrix_online.density._losses import HermitianLosses, expected_loss, regret_of
 
 
@@ -156,10 +149,7 @@ class Hedge(LearnerWithPrior):
         )
 
     def _fast_paths(self) -> FastPaths:
-        return FastPaths(
-            Block(self._update_block, "one pass"),
-            lanes=Kernel(hedge_lanes, "hedge_lanes", self.method),
-        )
+        return fast_paths.of_hedge(self)
 
     def _update_block(self, state: State, matrices: Array, valid: Array) -> tuple[Update, Array]:
         """The plays do not depend on multiples of I in S, so they are one batch of Gibbs states."""

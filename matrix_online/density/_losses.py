@@ -17,7 +17,7 @@ from matrix_online._core.faults import Fault, first_fault
 from matrix_online._core.fields import Interval
 from matrix_online._core.losses import LossFormat, Offset, Screened
 from matrix_online._inputs import arguments, narrowing
-from matrix_online._inputs.arrays import ShapeError, as_array, as_floats, check_shape
+from matrix_online._inputs.arrays import ShapeError, as_array, as_floats, check_shape, is_plain
 from matrix_online._linalg import arrays
 from matrix_online._linalg.arrays import adjoint, matmul, scale, shift
 from matrix_online._linalg.chebyshev import in_unit_range
@@ -125,6 +125,9 @@ class HermitianLosses(LossFormat):
             raise ShapeError(f"{error} {_VECTORS_ARE_DIAGONALS}") from None
         return matrices
 
+    def is_ready(self, loss: Any, dtype: np.dtype) -> bool:
+        return is_plain(loss) and loss.shape == (self.dim, self.dim) and loss.dtype == dtype
+
     def stage(self, losses: Any, dtype: np.dtype) -> Any:
         losses = jax.tree.map(as_floats, losses)
         if self.range is not None:
@@ -149,6 +152,24 @@ class HermitianLosses(LossFormat):
     def unscale(self, paid: Array) -> Array:
         units = self.units(paid.dtype)
         return units.origin + units.width * paid
+
+
+class Hinted(NamedTuple):
+    """A round's loss, and a guess of the next one."""
+
+    loss: Any
+    hint: Any
+
+
+class HintedLosses(HermitianLosses):
+    """Hermitian losses, each of which may come with a hint. Without one, it is its own."""
+
+    def screen(self, loss: Any, dtype: np.dtype) -> Screened:
+        if not isinstance(loss, Hinted):
+            screened = screen_loss(loss, dtype, None)
+            return screened._replace(loss=Hinted(screened.loss, screened.loss))
+        screened, hint = (screen_loss(part, dtype, None) for part in loss)
+        return screened._replace(loss=Hinted(screened.loss, hint.loss)).rejected_for(hint.fault)
 
 
 def _from_origin(losses: Any, origin: float, dtype: np.dtype) -> Any:
@@ -212,14 +233,15 @@ def _screen_matrix(matrix: Array, given: np.dtype, units: Units | None) -> tuple
     finite = jnp.isfinite(matrix).all()
     matrix = jnp.where(jnp.isfinite(matrix), matrix, 0)
     if units is None:
-        tolerance = tolerance_of(given, matrix.dtype) * jnp.abs(matrix).max()
+        most_skew = tolerance_of(given, matrix.dtype) * jnp.abs(matrix).max()
     else:
-        matrix = units.convert(matrix)
-        tolerance = units.tolerance(given)
-    tests = [(finite, Fault.NOT_FINITE), (is_hermitian(matrix, tolerance), Fault.NOT_HERMITIAN)]
+        most_skew = units.tolerance(given) * units.width
+    tests = [(finite, Fault.NOT_FINITE), (is_hermitian(matrix, most_skew), Fault.NOT_HERMITIAN)]
     matrix = arrays.hermitian_part(matrix)
     if units is not None:
-        tests.append((in_unit_range(shift(matrix, -units.bottom), tolerance), Fault.OUT_OF_RANGE))
+        matrix = units.convert(matrix)
+        in_range = in_unit_range(shift(matrix, -units.bottom), units.tolerance(given))
+        tests.append((in_range, Fault.OUT_OF_RANGE))
     fault = first_fault(*tests)
     return jnp.where(fault == 0, matrix, 0), fault
 

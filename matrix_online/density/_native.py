@@ -1,106 +1,138 @@
-"""The offers of whole rounds in the C++ kernel. This file lays out the arrays that it expects."""
+"""Whole rounds in the C++ kernel: each learner's arrays, in the order that the kernel expects."""
 
-from typing import Any
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from matrix_online._backend import kernel
 from matrix_online._backend.dtypes import real_dtype, tolerance_of
 from matrix_online._core.state import Kernel, Outcome, State
-from matrix_online._linalg.exponential import polynomial_for_kernel
-from matrix_online._linalg.spectral import Spectrum
+from matrix_online._linalg.exponential import polynomials_for_kernel
 from matrix_online._linalg.sums import Sum
+from matrix_online._rules.ledger import discounts
 from matrix_online._rules.rates import Rates
-from matrix_online.density._losses import Units, as_matrix
+from matrix_online.density._losses import Hinted, as_matrix
+
+Played = tuple[State, Outcome]
+
+
+class _Variant(enum.IntEnum):
+    """The numbers of `HedgeRounds` in `kernel/hedge.h`. The last two are added to the others."""
+
+    HEDGE = 0
+    ADAHEDGE = 1
+    OPTIMISTIC = 2
+    TRACKING = 3
+    DISCOUNT = 4
+    HINTS = 8
 
 
 def second_order_offer(learner: Any) -> Kernel:
     """For Squint and iProd: `kernel/second_order.h`."""
-    return Kernel(_second_order_rounds, "second_order", learner.method)
+    return Kernel(_second_order, "second_order", learner.method)
 
 
-def _second_order_rounds(
-    learner: Any, state: State, losses: Any, count: Array
-) -> tuple[State, Outcome]:
-    own, dtype = state.private, state.play.dtype
-    rates, units = Rates.of(learner.grid, dtype), Units.of(learner.loss_range, dtype)
-    discount = jnp.asarray(learner.discount, rates.eta.dtype)
-    tolerance = units.tolerance(jax.tree.leaves(losses)[0].dtype)
-    settings = jnp.stack([discount, units.origin, units.width, units.bottom, tolerance])
+def _second_order(learner: Any, state: State, losses: Any, count: Array, **options: bool) -> Played:
+    own, rates = state.private, Rates.of(learner.grid, state.play.dtype)
+    settings = _numbers(state, learner.discount, *limits_of(learner, state, losses))
+    constants = rates.eta, rates.log_weights, settings, own.log_prior
     is_iprod = isinstance(own.sums.logarithms, Sum)
-    arrays = [own.log_partitions, own.sums.regret, own.sums.squares, own.sums.logarithms]
-    state, (log_partitions, regret, squares, logarithms), outcome = _play(
-        "second_order",
-        state,
-        losses,
-        count,
-        constants=[rates.eta, rates.log_weights, settings, own.log_prior],
-        private=arrays,
-        polynomial=polynomial_for_kernel(dtype),
-        iprod=is_iprod,
-    )
-    sums = own.sums._replace(regret=regret, squares=squares, logarithms=logarithms)
+    state = state._replace(private=(own.log_partitions, own.sums))
+    state, outcome = _play("second_order", is_iprod, state, losses, count, constants, **options)
+    log_partitions, sums = state.private
     return state._replace(private=own._replace(sums=sums, log_partitions=log_partitions)), outcome
 
 
-def adahedge_offer(learner: Any) -> Kernel:
-    """`kernel/adahedge.h`."""
-    return Kernel(_adahedge_rounds, "adahedge", learner.method)
+class _Own(NamedTuple):
+    """What differs between the learners of `kernel/hedge.h`."""
+
+    variant: int
+    constant: Array | None = None
+    discount: Any = 1
 
 
-def _adahedge_rounds(
-    learner: Any, state: State, losses: Any, count: Array
-) -> tuple[State, Outcome]:
-    own, dtype = state.private, state.play.dtype
-    discount = 1 if learner.discount is None else learner.discount
-    rounding = tolerance_of(jax.tree.leaves(losses)[0].dtype, dtype)
-    settings = jnp.stack([jnp.asarray(x, real_dtype(dtype)) for x in (discount, rounding)])
-    discounted = learner.discount is not None
-    largest = own.largest_loss if discounted else None
-    state, (regret, gaps, values, vectors, largest), outcome = _play(
-        "adahedge",
-        state,
-        losses,
-        count,
-        constants=[settings, own.log_prior],
-        private=[own.regret, own.gaps, own.spectrum.values, own.spectrum.vectors, largest],
-        prior=learner.prior is not None,
-        discounted=discounted,
-    )
-    own = own._replace(regret=regret, gaps=gaps, spectrum=Spectrum(values=values, vectors=vectors))
-    if discounted:
-        own = own._replace(largest_loss=largest)
-    return state._replace(private=own), outcome
+def hedge(learner: Any, state: State, losses: Any) -> _Own:
+    rates = learner._next_rates(state, len(jax.tree.leaves(losses)[0]) + 1)
+    return _Own(_Variant.HEDGE, jnp.concatenate([state.private.depth[None], rates]))
 
 
-def _play(
-    handler: str,
+def adahedge(learner: Any, state: State, losses: Any) -> _Own:
+    if learner.discount is None:
+        return _Own(_Variant.ADAHEDGE)
+    return _Own(_Variant.ADAHEDGE + _Variant.DISCOUNT, discount=learner.discount)
+
+
+def optimistic(learner: Any, state: State, losses: Any) -> _Own:
+    if not isinstance(losses, Hinted):
+        return _Own(_Variant.OPTIMISTIC)
+    return _Own(_Variant.OPTIMISTIC + _Variant.HINTS, as_matrices(losses.hint, state))
+
+
+def tracking(learner: Any, state: State, losses: Any) -> _Own:
+    depth = _numbers(state, 1 if state.private.depth is None else state.private.depth)
+    return _Own(_Variant.TRACKING, jnp.concatenate([depth, discounts(learner.size, depth.dtype)]))
+
+
+def hedge_offer(learner: Any, describe: Callable[..., _Own]) -> Kernel:
+    """`describe` is one of the four functions above."""
+    return Kernel(functools.partial(_hedge, describe), "hedge", learner.method)
+
+
+def _hedge(
+    describe: Callable[..., _Own],
+    learner: Any,
     state: State,
     losses: Any,
     count: Array,
-    constants: list[Array],
-    private: list[Any],
-    **options: Any,
-) -> tuple[State, list[Any], Outcome]:
-    """Passes the arrays in the order of `kernel/rounds.h`, and returns the new `private` apart.
+    **options: bool,
+) -> Played:
+    """The fields of the private state are in the kernel's order, apart from those of the prior."""
+    old, nothing = state.private, np.zeros(0, state.play.dtype)
+    variant, own_constant, discount = describe(learner, state, losses)
+    losses, hints = losses if isinstance(losses, Hinted) else (losses, losses)
+    hint_tolerance = limits_of(learner, state, hints)[-1]
+    settings = _numbers(state, *limits_of(learner, state, losses), hint_tolerance, discount)
+    constants = settings, *(nothing if x is None else x for x in (old.log_prior, own_constant))
+    fixed = {name: getattr(old, name) for name in ("log_prior", "depth") if name in old._fields}
+    state = state._replace(private=old._replace(**dict.fromkeys(fixed)))
+    state, outcome = _play("hedge", variant, state, losses, count, constants, **options)
+    return state._replace(private=state.private._replace(**fixed)), outcome
 
-    `constants` and `private` are in the order of the handler's enums. Each item of `private` is an
-    array, a `Sum`, or empty if the learner lacks it.
-    """
-    matrices = jax.vmap(lambda loss: as_matrix(loss, state.play.dtype))(losses)
-    parts = [[x.total, x.excess] if isinstance(x, Sum) else x for x in private]
-    arrays, structure = jax.tree.flatten([state.play, state.rounds, state.rejected, *parts])
-    blank = Outcome.blank(len(matrices), state)
-    *results, paid, fault = kernel.call(
-        handler,
-        [matrices, count, *constants, *arrays],
-        [*arrays, blank.paid, blank.fault],
-        updates=len(arrays),
+
+def _play(
+    job: str, variant: int, state: State, losses: Any, count: Array, constants: Any, **options: bool
+) -> Played:
+    """Passes the arrays in the order of `kernel/rounds.h`."""
+    matrices = as_matrices(losses, state)
+    return kernel.call(
+        job,
+        (matrices, count, constants),
+        state,
+        results=Outcome.blank(len(matrices), state),
+        variant=variant,
+        polynomials=polynomials_for_kernel(state.play.dtype),
         **options,
     )
-    play, rounds, rejected, *parts = jax.tree.unflatten(structure, results)
-    private = [Sum(total=x[0], excess=x[1]) if isinstance(x, list) else x for x in parts]
-    state = state._replace(play=play, rounds=rounds, rejected=rejected)
-    return state, private, Outcome(paid=paid, fault=fault)
+
+
+def as_matrices(losses: Any, state: State) -> Array:
+    return jax.vmap(lambda loss: as_matrix(loss, state.play.dtype))(losses)
+
+
+def limits_of(learner: Any, state: State, losses: Any) -> tuple[Any, Any, Any, Any]:
+    """The numbers of `Range` in `kernel/screen.h`."""
+    dtype, given = state.play.dtype, jax.tree.leaves(losses)[0].dtype
+    if learner._losses.range is None:
+        return 0, 1, 0, tolerance_of(given, dtype)
+    units = learner._losses.units(dtype)
+    return units.origin, units.width, units.bottom, units.tolerance(given)
+
+
+def _numbers(state: State, *values: Any) -> Array:
+    return jnp.stack([jnp.asarray(x, real_dtype(state.play.dtype)) for x in values])

@@ -20,8 +20,8 @@ from matrix_online._linalg.spectral import Spectrum, decompose
 from matrix_online._linalg.sums import Sum
 from matrix_online._rules.grid import Grid, grid_field
 from matrix_online._rules.rates import SQUINT, Rates, rounded_up
+from matrix_online.density import _blocks as blocks
 from matrix_online.density._base import Comparator, DensityLearner, uniform
-from matrix_online.density._blocks import solve_block
 from matrix_online.density._losses import HermitianLosses, expected_loss, regret_of
 
 
@@ -45,7 +45,7 @@ class SharedSquint(DensityLearner):
         dim: The size d of the matrices, at least 2.
         grid: The rates and their masses. None is `Grid.anytime()`.
         loss_range: The interval that holds the eigenvalues of every loss.
-        method: As for `AdaHedge`.
+        method: "eigh" (JAX's decomposition), "native" (the C++ kernel's, on a CPU), or "auto".
 
     Examples:
         >>> import matrix_online as mo
@@ -95,19 +95,21 @@ class SharedSquint(DensityLearner):
 
     def _update_block(self, state: State, losses: Array, valid: Array) -> tuple[Update, Array]:
         old, rates = state.private, Rates.of(self.grid, state.play.dtype)
-        solution = solve_block(
-            lambda V, seen: _shared_variance(rates, seen.after, V),
-            lambda V, values: _shares(rates, values, V).sum(0),
-            old.clock,
-            old.regret,
-            state.play,
-            losses,
-            valid,
-            self.method,
+
+        def rule(V: Array, seen: blocks.Seen) -> tuple[Array, Array, None]:
+            (basis,) = seen.bases
+            values = basis.unit * basis.values + seen.offset
+            V = _shared_variance(rates, values, V)
+            return V, jnp.diag(_shares(rates, values, V).sum(0)).astype(losses.dtype)[None], None
+
+        block = blocks.solve(
+            rule, old.clock, old.regret, state.play[None], losses, valid, self.method
         )
-        own = SharedSquintState(solution.regret, solution.own)
-        W = _play(rates, own.regret.total, solution.spectrum, own.clock)
-        return Update(W, own, solution.paid(state.play, losses)), solution.stands
+        S = block.regret.total
+        (basis,) = block.last_bases
+        spectrum = Spectrum(basis.unit * basis.values + block.offset, basis.vectors)
+        W = _play(rates, S, spectrum, block.numbers)
+        return Update(W, SharedSquintState(block.regret, block.numbers), block.paid), block.stands
 
 
 def _shared_variance(rates: Rates, values: Array, last: Array) -> Array:

@@ -18,7 +18,7 @@ from matrix_online._core.state import FastPaths, State, Update
 from matrix_online._linalg.arrays import square_product
 from matrix_online._linalg.singular import Svd, svd
 from matrix_online._linalg.sums import Sum
-from matrix_online._rules.gaps import is_too_small, rounding_level
+from matrix_online._rules.gaps import faded, is_too_small, rounding_level
 from matrix_online.rotations import _spin as spin
 from matrix_online.rotations._base import RotationLearner, RotationState, Round
 from matrix_online.rotations._blocks import blocks, decomposed_sums
@@ -34,7 +34,7 @@ class AdaHedgeState(NamedTuple):
 class DiscountedState(NamedTuple):
     gaps: Sum
     parts: Svd
-    largest_weight: Array  # of any round so far; it sets the floor under D
+    largest_weight: Array  # of the recent rounds; it sets the floor under D
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -118,7 +118,7 @@ def learn(
         )
 
     # On constant data D would decay and S would not, until the rate overflowed.
-    largest_weight = jnp.maximum(own.largest_weight, seen.weight)
+    largest_weight = faded(own.largest_weight, discount, seen.weight)
     floor = rounding_level(largest_weight)
     D = optax.tree.where((D.total > 0) & (D.total < floor), _sum_of(floor), D)
     W = spin.adahedge_play(S.total, parts, D.total)

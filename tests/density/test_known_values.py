@@ -56,7 +56,7 @@ def test_complex_losses_with_a_prior_a_discount_and_a_range(kind, gain, x64):
 def test_adahedge(with_prior, x64):
     losses = 1e3 * data.hermitian((40, 4, 4), is_complex=True)
     prior = data.density(4, is_complex=True) if with_prior else np.eye(4) / 4
-    plays, gaps = reference.adahedge(losses, prior)
+    plays, gaps, _ = reference.adahedge(losses, prior)
     learner = mo.AdaHedge(4, prior=prior if with_prior else None)
     state, _ = mo.run(learner, losses)
     close(state.play, plays[-1], 1e-12)

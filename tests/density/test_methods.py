@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
-from tests.support import checking, data
+from tests.support import checking, data, hard_streams, reference
 from tests.support.checking import close, same_results, slow
+
+SELF_TUNING = [mo.AdaHedge, mo.Optimistic, mo.Tracking]
 
 
 @pytest.mark.parametrize("kind", [mo.Squint, mo.IProd, mo.Hedge])
@@ -23,6 +25,41 @@ def test_matmul_equals_eigh_at_the_start_and_deep_in_a_run(kind, dim):
         (ours, paid), (theirs, expected) = (mo.run(x, pool, state=state) for x in (fast, plain))
         same_results(fast, ours, theirs)
         close(paid.loss, expected.loss, 1e-6)
+
+
+@pytest.mark.parametrize("stream", hard_streams.NAMES)
+@pytest.mark.parametrize("method", ["eigh", "matmul"])
+@pytest.mark.parametrize("dim", [3, slow(17), slow(64)])
+@pytest.mark.parametrize("kind", SELF_TUNING)
+def test_a_rounds_loss_in_single_precision(kind, dim, method, stream):
+    hard_streams.check_rounds(kind, dim, method, stream)
+
+
+@pytest.mark.parametrize("kind", SELF_TUNING)
+def test_products_with_a_prior_equal_numpys_rounds(kind, x64):
+    learner = kind(3, prior=data.density(3, 1, True), method="matmul")
+    losses = data.losses(30, 3, 0, True)
+    close(mo.run(learner, losses)[1].loss, reference.expected(learner, losses).paid, 1e-11)
+
+
+def test_products_raise_a_temperature_that_the_dtype_cannot_resolve():
+    """One axis falls 10^12 behind, and the bound grows by the rounding of that."""
+    learner, losses = mo.AdaHedge(3, method="matmul"), np.float32(data.losses(1100, 3))
+    losses[:50], losses[50] = np.diag([0, 0, 1]), np.diag([0, 0, 1e12])
+    state, _ = mo.run(learner, losses, solver="scan")
+    checking.assert_density(state.play)
+    assert state.play[2, 2] < 1e-6
+    assert learner.regret(state) <= learner.bound(state) < 1e7
+
+
+@pytest.mark.parametrize("kind", [*SELF_TUNING, mo.Hedge])
+def test_on_a_gpu_a_step_has_no_decomposition_loop_or_branch(kind):
+    learner = kind(20)
+    text = checking.lowered_for(
+        "cuda", learner.step, jax.eval_shape(learner.init), np.eye(20, dtype="f")
+    )
+    assert "dot_general" in text
+    assert not re.search(r"custom_call|stablehlo\.while", text)
 
 
 @pytest.mark.parametrize("kind", [mo.Squint, mo.IProd])
@@ -82,7 +119,7 @@ def test_auto_follows_the_platform_that_is_compiled_for(monkeypatch):
     assert re.search(batched_products, checking.lowered_for("cuda", run(), losses))
     assert "Eigh" in checking.lowered_for("tpu", run(), losses)
     in_turn = checking.lowered_for("cuda", run(solver="scan"), losses)
-    assert re.search(r"cusolver_syevd.*tensor<1x4x4xf32>", in_turn)
+    assert "cusolver" not in in_turn
 
 
 def test_on_a_gpu_the_products_are_batched_over_the_rates():

@@ -26,13 +26,13 @@ def test_the_worked_example():
     for loss in data.WORKED:
         state, _ = learner.step(state, loss)
     close(state.play[0], (0.540723, 0.122169), 2e-6)
-    close([state.private.gaps.total, state.private.signed_gaps.total], 0.831885, 2e-6)
+    close([state.private.gaps.total, state.private.gaps.signed], 0.831885, 2e-6)
     close([learner.regret(state), learner.bound(state)], (0.635006, 1.663771), 1e-5)
 
 
 def test_no_hint_is_the_last_loss_and_a_hint_of_zero_is_adahedge():
     close(play(LOSSES, LOSSES).play, mo.run(LEARNER, LOSSES)[0].play)
-    plays, gaps = reference.adahedge(np.float64(LOSSES), np.eye(DIM) / DIM)
+    plays, gaps, _ = reference.adahedge(np.float64(LOSSES), np.eye(DIM) / DIM)
     state = play(LOSSES, 0 * LOSSES)
     close([*state.play.ravel(), LEARNER.bound(state, plays[0])], [*plays[-1].ravel(), gaps])
 
@@ -71,8 +71,8 @@ def test_a_low_rank_hint():
 def test_the_bounds_against_an_adversary(x64):
     def harms(state):
         own = state.private
-        regret = own.spectrum.values[-1]
-        return regret - own.signed_gaps.total - own.gaps.total, regret
+        regret = LEARNER.regret(state)
+        return regret - own.gaps.signed - own.gaps.total, regret
 
     bounds_of = jax.jit(jax.vmap(LEARNER.bound))
     for states, losses in duel.duels(LEARNER, harms):
@@ -83,3 +83,10 @@ def test_the_bounds_against_an_adversary(x64):
         assert np.max(regrets / np.abs(bounds)) > 0.6
         errors = duel.spread(np.diff(losses, axis=0, prepend=0))
         assert bounds[-1] <= np.sqrt(np.log(DIM) * errors @ errors) + 2 * errors.max()
+
+
+def test_a_block_pays_right_after_a_spike():
+    learner, losses = mo.Optimistic(DIM, method="eigh"), np.float32(data.hermitian((40, DIM, DIM)))
+    losses[20] *= 1e8
+    paid = mo.run(learner, losses, solver="parallel")[1].loss
+    close(paid[21:], reference.expected(learner, losses).paid[21:], 1e-5)

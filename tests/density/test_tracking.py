@@ -20,22 +20,22 @@ def test_the_worked_example(x64):
     states = [learner.init()]
     for loss in WORKED:
         states.append(learner.step(states[-1], loss)[0])
-    rows = [(0.2, 0), (0.509371, 0.020823), (0.838130, 0.042115), (0.958242, 0.021107)]
+    rows = [(0.2, 0), (0.509371, 0.020823), (0.836224, 0.041310), (0.957783, 0.020991)]
     close([states[t].play[0] for t in (1, 3, 4, 5)], rows, 1e-6)
     close(learner.memory_weights(states[3]), 1 / 3, 1e-15)
     last = states[5]
-    close(learner.memory_weights(last), (0.981026, 0.009714, 0.009260), 1e-6)
+    close(learner.memory_weights(last), (0.973935, 0.016640, 0.009425), 1e-6)
     close(last.private.copies.gaps.total, (0.171636, 0.421171, 0.942014), 1e-6)
-    close(last.private.ledger.mixer.gaps.total, 0.106013, 1e-6)
-    close([learner.moving_bound(last, P) for P in (0, 1)], (1.566923, 3.179375), 1e-6)
-    close(learner.regret_since(last, states[2]), 1.335004, 1e-6)
-    close(learner.bound_since(last, states[2]), 2.093771, 1e-6)
-    close([learner.regret(last), learner.bound(last)], (0.781083, 1.566923), 1e-6)
+    close(last.private.ledger.mixer.gaps.total, 0.006498, 1e-6)
+    close([learner.moving_bound(last, P) for P in (0, 1)], (1.568829, 3.181281), 1e-6)
+    close(learner.regret_since(last, states[2]), 1.336910, 1e-6)
+    close(learner.bound_since(last, states[2]), 2.095677, 1e-6)
+    close([learner.regret(last), learner.bound(last)], (0.782989, 1.568829), 1e-6)
 
 
 def test_a_discount_is_adahedge_on_growing_losses(x64):
     losses, prior = data.losses(30, DIM, is_complex=True), data.density(DIM, is_complex=True)
-    plays, gaps = reference.adahedge(losses / 0.8 ** np.arange(30)[:, None, None], prior)
+    plays, gaps, _ = reference.adahedge(losses / 0.8 ** np.arange(30)[:, None, None], prior)
     learner = mo.AdaHedge(DIM, prior=prior, discount=0.8)
     state = learner.init()
     for loss, expected in zip(losses, plays[1:], strict=True):
@@ -49,7 +49,7 @@ def test_the_discounted_bound_against_an_adversary(x64):
     learner = mo.AdaHedge(DIM, discount=0.9)
 
     def harms(state):
-        return (state.private.spectrum.values[-1] - 2 * state.private.gaps.total,)
+        return (learner.regret(state) - 2 * state.private.gaps.total,)
 
     for states, losses in duel.duels(learner, harms):
         R = np.diff(duel.regret_sums(states, losses), axis=0)
@@ -90,12 +90,18 @@ def test_every_bound_of_tracking_against_an_adversary(x64):
             assert moving <= learner.moving_bound(last, path)
 
         D, spreads = states.private.ledger.mixer.gaps.total, duel.spread(losses)
-        lead = (states.play[:, None] - states.private.plays)[:-1]
-        lags = np.cumsum([np.zeros(5), *np.einsum("tkij,tji->tk", lead, losses).real], axis=0)
+        lead = (states.play[:, None] - states.private.copies.play)[:-1]
+        regrets = np.einsum("tkij,tji->tk", lead, losses).real
+        limits = np.where(D > 0, D, 2 * states.private.copies.gaps.total[:, -1])[:-1]
+        clipped = regrets * np.minimum(limits / (np.abs(regrets).max(1) + 1e-300), 1)[:, None]
+        lags = np.cumsum([np.zeros(5), *clipped], axis=0)
         assert np.all((lags[b] - lags[a]).max(1) <= 2.2 * D[b] - D[a] + 1e-12)
         assert D[-1] <= np.sqrt(np.log(5 * ROUNDS**2) * spreads @ spreads) / 2 + spreads.max()
         m = 2.0 ** np.arange(1, 5)
-        in_advance = 2.2 * D[-1] + (ROUNDS / m + 1) * (np.sqrt(m * np.log(DIM)) + 2) + 3 * m
+        cut_off = np.abs(regrets - clipped).max(1).sum()
+        in_advance = (
+            2.2 * D[-1] + cut_off + (ROUNDS / m + 1) * (np.sqrt(m * np.log(DIM)) + 2) + 3 * m
+        )
         assert learner.moving_bound(last, 3) <= in_advance.min()
 
 
@@ -113,6 +119,44 @@ def test_constant_losses_and_long_runs_of_zeros_in_float32(name):
             close(state.play, duel.leader(-loss), 2e-3)
         if name == "Tracking":
             assert learner.regret_since(state, earlier) <= learner.bound_since(state, earlier)
+
+
+def switching(rounds=2000):
+    """The best axis changes every 100 rounds."""
+    best = np.eye(DIM)[np.arange(rounds) // 100 % DIM]
+    return np.random.default_rng(0).random((rounds, DIM)) - best / 2
+
+
+OUTLIERS = {
+    "one of 1e4": ([150], 1e4),
+    "one of 1e12": ([150], 1e12),
+    "eight of 1e4": (range(100, 260, 20), 1e4),
+    "as the copies first differ": ([3], 1e6),
+}
+
+
+@pytest.mark.parametrize("solver", ["auto", "scan"])
+@pytest.mark.parametrize("outliers", OUTLIERS)
+@pytest.mark.parametrize("learner", [mo.Tracking(DIM), mo.AdaHedge(DIM, discount=0.9)], ids=repr)
+def test_a_huge_loss_is_forgotten(learner, outliers, solver):
+    clean, spiked, (rounds, size) = switching(), switching(), OUTLIERS[outliers]
+    spiked[rounds] = size * np.eye(DIM)[1]
+    (_, usual), (state, history) = (
+        mo.run(learner, np.float32(x[:, :, None] * np.eye(DIM)), solver=solver)
+        for x in (clean, spiked)
+    )
+    close(np.mean(history.loss[-1400:]), np.mean(usual.loss[-1400:]), 0.01)
+    assert learner.regret(state) <= learner.bound(state)
+
+
+@pytest.mark.parametrize("solver", ["auto", "scan"])
+@pytest.mark.parametrize("factors", [(1e-6, 1e-6), (1, 0)], ids=["jump in scale", "silence"])
+@pytest.mark.parametrize("learner", [mo.Tracking(DIM), mo.AdaHedge(DIM, discount=0.9)], ids=repr)
+def test_it_tracks_after_a_change_of_scale(learner, factors, solver):
+    losses = np.float32(switching(4000)[:, :, None] * np.eye(DIM))
+    scales = np.float32(np.repeat([*factors, 1], [300, 2000, 1700]))[:, None, None]
+    usual, changed = (mo.run(learner, x, solver=solver)[1].loss for x in (losses, scales * losses))
+    close(np.mean(changed[-1400:]), np.mean(usual[-1400:]), 0.01)
 
 
 def test_the_mixer_survives_a_huge_jump_in_scale():

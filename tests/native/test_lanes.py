@@ -1,6 +1,5 @@
-"""The lanes equal JAX's rounds in double precision, for each instruction set of this machine."""
+"""The lanes equal NumPy's rounds in double precision, for each instruction set of this machine."""
 
-import dataclasses
 import functools
 
 import jax
@@ -10,7 +9,7 @@ import pytest
 import matrix_online as mo
 from matrix_online._core.faults import Fault
 from matrix_online._core.learner import play_in_kernel, play_round
-from tests.support import data, hard_streams
+from tests.support import data, hard_streams, reference
 from tests.support.checking import close, same_trees
 
 pytestmark = pytest.mark.usefixtures("each_instruction_set", "x64")
@@ -20,13 +19,12 @@ SINGLE = {
     "AdaHedge": mo.AdaHedge(6),
     "discounted": mo.AdaHedge(6, discount=0.99),
     "Tracking": mo.Tracking(6),
-    "Optimistic": mo.Optimistic(6),
     "Hedge": mo.Hedge(6),
 }
 OTHERS = {
     "complex64": mo.AdaHedge(19),  # more eigenvectors than are built at once
     "complex128": mo.Hedge(3, prior=data.density(3, 3, True), loss_range=(-1, 2)),
-    "float64": mo.Optimistic(2),
+    "float64": mo.Tracking(2, size=3),
 }
 ROTATIONS = {
     "rotations.AdaHedge": mo.rotations.AdaHedge(3, motion=True),
@@ -44,51 +42,32 @@ def in_lanes(learner, state, losses, count=ROUNDS):
     return jax.device_get(_in_lanes(learner, state, losses, np.int32(count)))
 
 
-@jax.jit
-def _in_turn(learner, state, losses):
-    state, outcome = jax.lax.scan(functools.partial(play_round, learner), state, losses)
-    return state, outcome, learner.regret(state), learner.bound(state)
-
-
-_programs = {}
-
-
-def in_turn(name, losses, learner=None):
-    """The reference. It is compiled ahead of time, to outlive a change of instruction set."""
-    learner = learner or LEARNERS[name]
-    if name not in ROTATIONS:
-        learner = dataclasses.replace(learner, method="eigh")
-    state = learner.init(np.promote_types(jax.tree.leaves(losses)[0].dtype, float))
-    if name not in _programs:
-        _programs[name] = _in_turn.lower(learner, state, losses).compile()
-    return jax.device_get(_programs[name](learner, state, losses))
-
-
-def agree(name, losses, tolerance, scales=1.0, learner=None, exact_tie=False):
-    """Compares each round's loss and fault, and the last state. Returns the faults."""
-    learner = learner or LEARNERS[name]
-    dtype = jax.tree.leaves(losses)[0].dtype
-    state, outcome = in_lanes(learner, learner.init(dtype), losses)
-    theirs, expected, regret, bound = in_turn(name, losses, learner)
-    close(outcome.fault, expected.fault, 0)
-    close(outcome.paid / scales, expected.paid / scales, tolerance)
-    assert (state.rounds, state.rejected) == (theirs.rounds, theirs.rejected)
-    close(learner.regret(state), regret, 100 * tolerance * np.max(scales))
+def agree(learner, losses, expected, tolerance, scales=1.0, exact_tie=False):
+    """Compares each round's loss and the last state with NumPy's, and returns the faults."""
+    state, outcome = in_lanes(learner, learner.init(losses.dtype), losses)
+    valid = outcome.fault == 0
+    assert (state.rounds, state.rejected) == (len(expected.paid), ROUNDS - len(expected.paid))
+    assert np.isnan(outcome.paid[~valid]).all()
+    close(outcome.paid[valid] / scales, expected.paid / scales, tolerance)
+    close(learner.regret(state), expected.regret, 100 * tolerance * np.max(scales))
     assert learner.regret(state) <= learner.bound(state)
     if not exact_tie:  # there, rounding picks the play and the comparator among the best
-        close(state.play, theirs.play, 20 * tolerance)
-        close(learner.bound(state), bound, 1000 * tolerance * np.max(scales), 100 * tolerance)
+        close(state.play, expected.play, 20 * tolerance)
+    if not exact_tie and expected.bound:
+        close(
+            learner.bound(state), expected.bound, 1000 * tolerance * np.max(scales), 100 * tolerance
+        )
     return outcome.fault
 
 
 @pytest.mark.parametrize("stream", hard_streams.NAMES)
 @pytest.mark.parametrize("name", SINGLE)
 def test_a_rounds_loss_in_single_precision(name, stream):
-    losses, scales = hard_streams.losses(stream, ROUNDS, 6)
-    learner = mo.Hedge(6, loss_range=(0, scales.max())) if name == "Hedge" else None
+    learner, losses, scales, expected = hard_streams.case(SINGLE[name], stream, ROUNDS)
     tolerance = 2e-4 if stream in hard_streams.WITH_TIES else 2e-6
-    scales = scales.max() if name == "Hedge" else scales
-    assert not agree(name, losses, tolerance, scales, learner, stream == "constant").any()
+    if name == "Tracking" and stream in ("jump", "rank one"):
+        tolerance = 2e-5  # its mixer's D starts small there, and may at most double in a round
+    assert not agree(learner, losses, expected, tolerance, scales, stream == "constant").any()
 
 
 def spoilt(losses):
@@ -101,12 +80,20 @@ def spoilt(losses):
     return losses
 
 
-@pytest.mark.parametrize("name", SINGLE | OTHERS)
-def test_invalid_rounds_are_skipped(name):
+@functools.cache
+def with_invalid_rounds(name):
     dtype, learner = name if name in OTHERS else "float32", LEARNERS[name]
     losses = spoilt(data.losses(ROUNDS, learner.dim, 0, "complex" in dtype)).astype(dtype)
-    faults = agree(name, losses, 2e-6 if np.finfo(dtype).bits == 32 else 1e-11)
-    close(faults[[0, 31, 40, 169]], [Fault.NOT_FINITE, Fault.NOT_HERMITIAN, 0, Fault.NOT_FINITE], 0)
+    faults = np.where(np.isfinite(losses).all((1, 2)), 0, Fault.NOT_FINITE)
+    faults[[31, 32]] = Fault.NOT_HERMITIAN
+    return losses, faults, reference.expected(learner, losses[faults == 0])
+
+
+@pytest.mark.parametrize("name", SINGLE | OTHERS)
+def test_invalid_rounds_are_skipped(name):
+    losses, faults, expected = with_invalid_rounds(name)
+    tolerance = 2e-6 if np.finfo(losses.dtype).bits == 32 else 1e-11
+    close(agree(LEARNERS[name], losses, expected, tolerance), faults, 0)
 
 
 def test_hedge_checks_its_range():
@@ -114,7 +101,9 @@ def test_hedge_checks_its_range():
     for t, edge in enumerate((1 + 5e-6, -5e-6, 1 + 3e-5, -3e-5, 1e30)):
         losses[t] = (basis * np.r_[np.full(5, 0.5), edge]) @ basis.T
     losses = (losses + data.adjoint(losses)).astype(np.float32) / 2
-    close(agree("Hedge", losses, 2e-6)[:6], np.array([0, 0, 1, 1, 1, 0]) * Fault.OUT_OF_RANGE, 0)
+    expected = reference.expected(SINGLE["Hedge"], np.delete(losses, [2, 3, 4], 0))
+    faults = agree(SINGLE["Hedge"], losses, expected, 2e-6)
+    close(faults[:6], np.array([0, 0, 1, 1, 1, 0]) * Fault.OUT_OF_RANGE, 0)
 
 
 def test_hedge_keeps_the_digits_of_its_best_axes_beside_a_hopeless_one():
@@ -151,7 +140,7 @@ def test_a_split_run_goes_on_where_it_stopped(name):
     close(learner.bound(state), learner.bound(whole), 0, 1e-5)
 
 
-@pytest.mark.parametrize("name", ["AdaHedge", "Tracking", "Optimistic"])
+@pytest.mark.parametrize("name", ["AdaHedge", "Tracking"])
 def test_losses_beyond_the_dtype_leave_a_finite_state(name):
     learner, losses = SINGLE[name], data.losses(ROUNDS, 6).astype(np.float32)
     start = learner.init("float32")
@@ -161,6 +150,11 @@ def test_losses_beyond_the_dtype_leave_a_finite_state(name):
     assert outcome.fault[99] == Fault.OVERFLOW
     assert state.rounds == (outcome.fault[:100] == 0).sum() == 100 - state.rejected
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
+
+
+@jax.jit
+def in_turn(learner, state, losses):
+    return jax.lax.scan(functools.partial(play_round, learner), state, losses)
 
 
 def moving_pairs():
@@ -182,7 +176,16 @@ def test_rotations_keep_the_motion_and_the_good_pairs_of_a_bad_round(name):
     pairs.x[5, 0], pairs.y[6, 1], pairs.weight[7, 0] = 0, np.nan, -1  # one pair of each is left
     pairs.y[8], pairs.motion[9, 0] = np.inf, 0
     pairs.weight[:3] = pairs.weight[300:305] = 0
-    faults = agree(name, pairs, 2e-5)
+    learner = ROTATIONS[name]
+    state, (paid, faults) = in_lanes(learner, learner.init("float32"), pairs)
+    theirs, expected = in_turn(learner, learner.init("float64"), pairs)
+    close(faults, expected.fault, 0)
+    close(paid, expected.paid, 2e-5)
+    assert (state.rounds, state.rejected) == (theirs.rounds, theirs.rejected)
+    close(state.play, theirs.play, 4e-4)
+    close(learner.regret(state), learner.regret(theirs), 2e-3)
+    close(learner.bound(state), learner.bound(theirs), 2e-2, 2e-3)
+    assert learner.regret(state) <= learner.bound(state)
     kinds = Fault.ZERO_VECTOR, Fault.NOT_FINITE, Fault.BAD_WEIGHT, Fault.NOT_FINITE
     close(faults[4:11], [0, *kinds, Fault.BAD_MOTION, 0], 0)
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import types
 
+import jax
 import pytest
 
 import matrix_online as mo
@@ -24,16 +25,16 @@ def test_with_a_compiler_the_install_has_a_kernel():
 
 
 @pytest.fixture
-def reloaded():
-    caches = kernel._installation_fault, kernel._refusal, kernel.instruction_sets, kernel._library
-
+def reloaded(monkeypatch):
     def forget():
-        for cached in caches:
-            cached.cache_clear()
+        kernel._attempt.cache_clear()
+        kernel._library.cache_clear()
+        jax.clear_caches()
 
     with kernel.use("baseline"):
         forget()
         yield
+        monkeypatch.undo()
         forget()
 
 
@@ -52,7 +53,7 @@ def test_without_the_kernel_auto_is_right_and_native_says_why(monkeypatch, tmp_p
 
 
 def test_a_damaged_library_is_reported(monkeypatch, tmp_path, reloaded):
-    (tmp_path / "baseline_float.so").write_text("not a library")
+    (tmp_path / "bindings.so").write_text("not a library")
     monkeypatch.setenv("_MATRIX_ONLINE_KERNEL_FOLDER", str(tmp_path))
     refuses_native("does not load")
 
@@ -75,12 +76,13 @@ def built_for(version, handler):
 
 @pytest.mark.parametrize("version", [(0, 0), (0, 999), (99, 1)], ids=["old", "new", "far newer"])
 def test_a_kernel_that_xla_refuses_is_not_used(version, needs_kernel, monkeypatch, reloaded):
-    address = ctypes.cast(kernel._library("baseline", "float").matrix_online_gibbs, ctypes.c_void_p)
-    library = types.SimpleNamespace(
-        matrix_online_decompose=built_for(version, address.value),
+    real = kernel._library
+    address = ctypes.cast(real("bindings").matrix_online_gibbs, ctypes.c_void_p)
+    bindings = types.SimpleNamespace(
+        matrix_online_disguised=built_for(version, address.value),
         matrix_online_widest_vector_bytes=lambda: 16,
     )
-    monkeypatch.setattr(kernel, "_library", lambda *_: library)
-    monkeypatch.setattr(kernel, "_register", kernel._register.__wrapped__)
+    monkeypatch.setattr(kernel, "_library", lambda x: bindings if x == "bindings" else real(x))
+    monkeypatch.setattr(kernel, "_JOBS", ["disguised"])
     refuses_native("this jaxlib does not take")
     close(mo.gibbs([[1, 0], [0, 0]]), [[0.731059, 0], [0, 0.268941]])

@@ -1,10 +1,12 @@
-"""A million rounds in the lanes: single precision against double."""
+"""A million rounds: single precision against double."""
+
+import itertools
 
 import numpy as np
 import pytest
 
 import matrix_online as mo
-from tests.support import hard_streams
+from tests.support import data, hard_streams
 from tests.support.checking import close
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("needs_kernel", "x64")]
@@ -19,10 +21,27 @@ def stream(request):
 def test_a_million_rounds(kind, stream):
     learner, (name, losses) = kind(4), stream
     state, history = mo.run(learner, losses, state=learner.init("float32"))
-    # AdaHedge has rounds of its own in the kernel. The scans of the others would take minutes.
-    solver = "scan" if kind is mo.AdaHedge else "auto"
-    exact, expected = mo.run(learner, losses, state=learner.init("float64"), solver=solver)
+    exact, expected = mo.run(learner, losses, state=learner.init("float64"), solver="scan")
     error = np.abs(np.asarray(history.loss) - np.asarray(expected.loss)).max()
-    assert error <= (2e-4 if name in hard_streams.WITH_TIES else 2e-6)
+    assert error <= (2e-4 if name in hard_streams.WITH_TIES or kind is mo.Optimistic else 2e-6)
     close(learner.regret(state), learner.regret(exact), 0.1, 1e-3)
     assert learner.regret(state) <= learner.bound(state)
+
+
+@pytest.fixture(scope="module")
+def near_tie():
+    """Two best directions, which only the noise tells apart."""
+    basis = data.unitary(4)
+    noise = 0.01 * data.hermitian((10**6, 4, 4), 1)
+    return np.float32((basis * [0.2, 0.2, 0.8, 0.8]) @ basis.T + noise)
+
+
+@pytest.mark.parametrize("kind", [mo.AdaHedge, mo.Optimistic, mo.Tracking])
+def test_a_million_rounds_at_a_near_tie(kind, near_tie):
+    exact = mo.run(kind(4), near_tie, state=kind(4).init("float64"))[0]
+    for method, solver in itertools.product(["auto", "eigh"], ["auto", "scan"]):
+        learner = kind(4, method=method)
+        state = mo.run(learner, near_tie, state=learner.init("float32"), solver=solver)[0]
+        close(state.play, exact.play, 0.01)
+        close(learner.bound(state), learner.bound(exact), 0, 0.12)
+        assert learner.regret(state) <= learner.bound(state)

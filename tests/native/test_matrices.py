@@ -59,6 +59,26 @@ def test_both_are_as_exact_as_the_norm_allows(dtype, dim):
     close(data.adjoint(vectors) @ vectors - np.eye(dim), 0, allowed)
 
 
+@jax.jit
+def slopes(stack, directions):
+    def of(method):
+        return jax.jvp(lambda a: gibbs.gibbs_states(a, method), (stack,), (directions,))[1]
+
+    return of("native"), of("eigh")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "dim"), [("float32", 3), ("float32", 33), ("complex64", 17), ("complex128", 9)]
+)
+def test_the_derivative_by_products_is_that_by_eigenvalues(dtype, dim):
+    stack = awkward_matrices(dim, dtype)
+    directions = data.hermitian(stack.shape, 5, "complex" in dtype).astype(dtype)
+    norms = np.linalg.norm(stack, 2, (1, 2))
+    for ours, theirs in zip(*jax.device_get(slopes(stack, directions)), strict=True):
+        errors = np.abs(ours - theirs).reshape(len(stack), -1).max(1)
+        assert (errors < 50 * np.finfo(dtype).eps * (dim + norms)).all()
+
+
 @pytest.mark.parametrize("dim", [3, 9])
 def test_a_bad_matrix_does_not_touch_its_neighbours(dim):
     clean = awkward_matrices(dim, "float32")

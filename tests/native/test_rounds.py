@@ -5,6 +5,7 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -48,6 +49,14 @@ CASES = [
     Case(with_options(mo.AdaHedge, 8, True), "complex128"),
     Case(mo.AdaHedge(9), "complex64", low_rank=True),
     Case(mo.AdaHedge(17, discount=0.99), "float64"),
+    Case(mo.Optimistic(16), "float32"),
+    Case(mo.Optimistic(5, prior=data.density(5, 3, True)), "complex128"),
+    Case(mo.Tracking(13, size=17), "complex64"),
+    Case(mo.Tracking(4, size=3, prior=data.density(4, 3)), "float64"),
+    Case(mo.Hedge(18, prior=data.density(18, 3), loss_range=(-1, 2)), "float32"),
+    Case(
+        mo.Hedge(3, schedule=lambda count: 0.3 + jnp.sin(count.astype("float32")) / 2), "complex128"
+    ),
 ]
 DENSE = [case for case in CASES if not case.low_rank]
 
@@ -64,32 +73,30 @@ def play(case, method, state, losses, count=ROUNDS):
     return jax.device_get(_chunk(learner, state, losses, np.int32(count)))
 
 
-@functools.cache
-def plain_program(index):
-    """Compiled ahead of time, so that it outlives the change of instruction set."""
-    case = CASES[index]
-    learner, losses = dataclasses.replace(case.learner, method="eigh"), stream(case, 0)
-    state = jax.device_get(learner.init(case.dtype))
-    program = _chunk.lower(learner, state, losses, np.int32(0)).compile()
-    return state, lambda *given: jax.device_get(program(learner, *given, np.int32(ROUNDS)))
-
-
 def first_state(case):
-    return plain_program(list(map(id, CASES)).index(id(case)))[0]
+    return jax.device_get(case.learner.init(case.dtype))
+
+
+def sums_of(own):
+    """All that both methods must find alike. Each has its own bound on a spread."""
+    if hasattr(own, "sums"):
+        return jax.tree.leaves(own.sums)[::2]
+    if hasattr(own, "copies"):
+        return [own.regret.total, own.ledger.costs.total, *sums_of(own.copies)]
+    if hasattr(own, "slack"):
+        return [own.regret.total, own.slack.total, own.temperature, 1.0 * own.certified]
+    return [own.regret.total, np.stack([own.gaps.total, own.gaps.signed])]
 
 
 def agree(case, state, losses, looser=1):
     """Plays a chunk by both methods, and returns the kernel's state and faults."""
-    ours, outcome = play(case, "native", state, losses)
-    theirs, expected = plain_program(list(map(id, CASES)).index(id(case)))[1](state, losses)
+    (ours, outcome), (theirs, expected) = (play(case, x, state, losses) for x in ("native", "eigh"))
     tolerance = looser * (1e-5 if np.finfo(case.dtype).bits == 32 else 1e-12)
     close(outcome.fault, expected.fault, 0)
     close(outcome.paid, expected.paid, tolerance * np.nanmax(np.abs(expected.paid)))
     close(ours.play, theirs.play, tolerance)
     assert (ours.rounds, ours.rejected) == (theirs.rounds, theirs.rejected)
-    sums = (lambda own: own.sums) if hasattr(ours.private, "sums") else lambda own: (own[0], own[2])
-    totals = (jax.tree.leaves(sums(end.private))[::2] for end in (ours, theirs))
-    for total, wanted in zip(*totals, strict=True):
+    for total, wanted in zip(sums_of(ours.private), sums_of(theirs.private), strict=True):
         close(total, wanted, tolerance * np.abs(wanted).max())
     return ours, outcome.fault
 
@@ -126,6 +133,8 @@ def test_on_hostile_streams(case):
         vectors = np.linalg.eigh(state.play.astype(np.result_type(case.dtype, float)))[1]
         best, worst = (np.outer(v, v.conj()) for v in (vectors[:, -1], vectors[:, 0]))
         loss = best if turn % 2 else identity - worst
+        if isinstance(case.learner, mo.Tracking):  # at a tie, rounding sets a short memory's play
+            loss = 0.9 * loss + 0.1 * data.density(case.learner.dim)
         state, faults = agree(case, state, in_range(case, np.array(ROUNDS * [loss])), looser=10)
         assert not faults.any()
 
@@ -165,16 +174,37 @@ def test_invalid_low_rank_losses(case):
     assert faults[5] == Fault.OUT_OF_RANGE * hasattr(case.learner, "loss_range")
 
 
-def test_adahedge_at_extreme_scales():
-    case = CASES[8]
+@pytest.mark.parametrize("case", [CASES[8], CASES[12], CASES[14]], ids=str)
+def test_at_extreme_scales(case):
     losses, start = stream(case, 0), first_state(case)
     jump = np.where(np.arange(ROUNDS) < 3, 1e-30, 1e10).astype(np.float32)[:, None, None]
-    assert not agree(case, start, jump * losses)[1].any()
+    if isinstance(case.learner, mo.Tracking):  # then its copies differ by rounding, far above D
+        state, outcome = play(case, "native", start, jump * losses)
+        assert not outcome.fault.any()
+        assert case.learner.regret(state) <= case.learner.bound(state)
+    else:
+        assert not agree(case, start, jump * losses)[1].any()
     assert Fault.UNDERFLOW in agree(case, start, np.float32(1e-34) * losses, looser=1e3)[1]
-    huge = np.array(ROUNDS * [np.diag([1e38, 0, -1e38])], np.float32)
+    huge = np.array(ROUNDS * [np.diag([1e38, *np.zeros(case.learner.dim - 2), -1e38])], case.dtype)
     state, outcome = play(case, "native", start, huge)
     assert outcome.fault[-1] == Fault.OVERFLOW
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
+
+
+@pytest.mark.parametrize("case", [CASES[8], CASES[9], CASES[10], CASES[12]], ids=str)
+@pytest.mark.parametrize("best", [1, 2])
+def test_with_a_huge_exponent(case, best):
+    """With one best direction the products stop early, and with two it takes a decomposition."""
+    dim, state = case.learner.dim, first_state(case)
+    basis = data.unitary(dim, 1, "complex" in case.dtype)
+    worse = (basis * (np.arange(dim) >= best)) @ data.adjoint(basis)
+    state, _ = play(case, "native", state, stream(case, 0))
+    lead = 1e5 if np.finfo(case.dtype).bits == 32 else 1e8
+    regret = state.private.regret
+    regret = regret._replace(total=(regret.total - lead * worse).astype(case.dtype))
+    state = state._replace(private=state.private._replace(regret=regret))
+    state, _ = play(case, "eigh", state, stream(case, 1))
+    agree(case, state, stream(case, 2), looser=20 if lead == 1e5 else 1e4)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("needs_kernel")
 
 def handlers(function, *args, platform="cpu"):
     text = checking.lowered_for(platform, function, *args)
-    return set(re.findall(r"custom_call @matrix_online_(\w+)_[a-z0-9]+_(?:float|double)", text))
+    return set(re.findall(r"custom_call @matrix_online_(\w+)", text))
 
 
 @pytest.mark.parametrize(
@@ -26,8 +26,10 @@ def handlers(function, *args, platform="cpu"):
     [
         (mo.Squint, "second_order"),
         (mo.IProd, "second_order"),
-        (mo.AdaHedge, "adahedge"),
-        (mo.Hedge, "gibbs"),
+        (mo.AdaHedge, "hedge"),
+        (mo.Optimistic, "hedge"),
+        (mo.Tracking, "hedge"),
+        (mo.Hedge, "hedge"),
         (mo.SharedSquint, "decompose"),
     ],
 )
@@ -50,9 +52,20 @@ def test_every_way_to_run_takes_it():
     assert handlers(lambda: mo.run(learner, losses, solver="parallel")) == {"gibbs"}
 
 
+@pytest.mark.parametrize("kind", [mo.AdaHedge, mo.Tracking, mo.Optimistic, mo.Hedge])
+def test_losses_that_depend_on_the_play_take_whole_rounds_in_the_kernel(kind):
+    learner, losses = kind(4), np.zeros((5, 4, 4), np.float32)
+    state = learner.init()
+    ways = [
+        lambda: mo.run(learner, losses, loss_fn=lambda W, L: (W * W * L).sum(), state=state),
+        lambda: mo.simulate(learner, lambda _, now: now.play, rounds=5, state=state),
+    ]
+    assert [handlers(way) for way in ways] == 2 * [{"hedge"}]
+
+
 @pytest.mark.parametrize(
     "learner",
-    [mo.AdaHedge(3), mo.Tracking(3), mo.Optimistic(3), mo.Hedge(3), mo.rotations.Tracking(3)],
+    [mo.AdaHedge(3), mo.Tracking(3), mo.Hedge(3), mo.rotations.Tracking(3)],
     ids=repr,
 )
 def test_a_run_takes_the_lanes_under_jit_and_vmap(learner):
@@ -67,8 +80,8 @@ def test_the_scan_a_derivative_and_an_export_do_without_the_lanes():
     def total(losses, solver="auto"):
         return mo.run(mo.AdaHedge(3), losses, solver=solver)[1].loss.sum()
 
-    assert handlers(lambda losses: total(losses, "scan"), losses) == {"adahedge"}
-    assert "lanes" not in handlers(jax.grad(total), losses)
+    assert handlers(lambda losses: total(losses, "scan"), losses) == {"hedge"}
+    assert handlers(jax.grad(total), losses) == {"gibbs", "slope"}
     assert "@matrix_online" not in jax.export.export(jax.jit(total))(losses).mlir_module()
 
 
@@ -87,7 +100,14 @@ def test_nested_vmaps_share_inputs_and_are_one_call():
 
 
 @pytest.mark.parametrize(
-    ("learner", "rounds"), [(mo.IProd(40), 30), (mo.AdaHedge(20), 1000), (mo.Tracking(5), 1000)]
+    ("learner", "rounds"),
+    [
+        (mo.IProd(40), 30),
+        (mo.AdaHedge(20), 1000),
+        (mo.Tracking(5), 1000),
+        (mo.Tracking(33), 30),
+        (mo.Optimistic(130), 4),
+    ],
 )
 def test_threads_change_no_bit_and_cannot_deadlock(learner, rounds):
     """One stream shares its work among threads; in a `vmap`, each stream has one thread."""
@@ -118,12 +138,13 @@ def test_an_export_does_not_name_the_kernel():
     close(exported.call(loss), learner.step(state, loss)[1])
 
 
-def test_a_derivative_is_that_of_the_plain_method():
-    loss = data.losses(1, 3)[0].astype(np.float32)
+@pytest.mark.parametrize("kind", [mo.Squint, mo.AdaHedge])
+def test_a_derivative_is_that_of_the_plain_method(kind):
+    losses = data.losses(8, 3).astype(np.float32)
 
     def gradient(method):
-        learner = mo.Squint(3, method=method)
-        return jax.jit(jax.grad(lambda x: learner.step(learner.init(), x)[1][0, 1]))(loss)
+        learner = kind(3, method=method)
+        return jax.jit(jax.grad(lambda x: mo.run(learner, x)[0].play[0, 1]))(losses)
 
     close(gradient("native"), gradient("eigh"), 1e-6)
 

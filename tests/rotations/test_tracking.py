@@ -113,7 +113,7 @@ def test_tracking_keeps_its_bounds_on_every_interval_and_for_switches():
         return jax.vmap(one)(part(states, ends), part(states, starts))
 
     closest = 0
-    for seed in range(6):
+    for seed in range(9):
         states, sent, excess = play(learner, seed, heaviest=30.0)
         assert (excess <= 0).all()
         M, other = correlations(sent), data.rotation(3, seed % 3)
@@ -168,3 +168,28 @@ def test_tracking_moves_its_weight_to_the_memory_that_suits():
     close(learner.rotation(state), np.eye(3), 0.02)
     with pytest.raises(ValueError, match="pass the later state first"):
         learner.bound_since(calm, state)
+
+
+@pytest.mark.parametrize("solver", ["auto", "scan"])
+@pytest.mark.parametrize(
+    ("rounds", "weight"),
+    [
+        ([150], 1e4),
+        ([150], 1e12),
+        (range(100, 260, 20), 1e4),
+        (range(50, 450), 0),
+        (range(300), 1e-6),
+    ],
+)
+@pytest.mark.parametrize("learner", [R.Tracking(3), R.AdaHedge(3, discount=0.9)], ids=repr)
+def test_it_tracks_after_huge_tiny_or_no_weights(learner, rounds, weight, solver):
+    """The rotation changes every 100 rounds."""
+    truths = np.array([data.rotation(3, seed) for seed in range(20)]).repeat(100, 0)
+    xs = data.unit(data.gaussian((2000, 3)))
+    ys = np.einsum("tij,tj->ti", truths, xs) + 0.2 * data.gaussian((2000, 3), 1)
+    weights = np.ones(2000)
+    usual = mo.run(learner, R.Pairs(xs, ys, weights), solver=solver)[1]
+    weights[rounds] = weight
+    state, history = mo.run(learner, R.Pairs(xs, ys, weights), solver=solver)
+    close(np.mean(history.loss[-1400:]), np.mean(usual.loss[-1400:]), 0.01)
+    assert learner.regret(state) <= learner.bound(state)

@@ -51,6 +51,11 @@ def plan(learner, machine=AVX512, rounds=10**6, **work):
         (mo.AdaHedge(4), GPU, {"solver": "scan"}, "scan"),
         (mo.Tracking(4), GPU, {}, "blocks"),
         (mo.Tracking(4), AVX512, {}, "lanes"),
+        (mo.Tracking(64), AVX512, {}, "kernel"),
+        (mo.Tracking(64, method="native"), AVX512, {}, "kernel"),
+        (mo.Tracking(64), AVX512, {"solver": "parallel"}, "lanes"),
+        (mo.Optimistic(4), AVX512, {}, "kernel"),
+        (mo.Optimistic(4), AVX512, {"solver": "parallel"}, "blocks"),
         (mo.Tracking(4), NO_KERNEL, {}, "blocks"),
         (mo.Tracking(16), NO_KERNEL, {}, "scan"),
         (mo.rotations.AdaHedge(3), AVX512, {}, "lanes"),
@@ -112,3 +117,9 @@ def test_a_block_follows_the_memory_budget():
 def test_a_chunk_ends_on_a_record_and_only_a_users_function_cuts_it_short(work, chunk, least):
     chosen = plan(mo.Squint(4), **work)
     assert (chosen.chunk, chosen.least) == (chunk, least)
+
+
+def test_a_block_gives_the_solver_of_a_gpu_a_batch_that_it_can_count():
+    chosen = plan(mo.Tracking(2), GPU, streams=48)
+    assert chosen.path == "blocks"
+    assert 2**16 < 48 * 12 * chosen.chunk <= 2**17

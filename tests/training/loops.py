@@ -1,7 +1,7 @@
 """A small training problem, and the loops that the optimiser's tests share.
 
-`train` and `path` compile a program in each call. `follow` and `descend` reuse the optimiser's step
-for each kind of learner, shape and dtype, so short runs take them.
+They reuse the optimiser's step for each kind of learner, shape and dtype. Only `scanned_path`
+compiles a program in each call.
 """
 
 import jax
@@ -28,18 +28,23 @@ def distance(params):
 
 
 def train(opt, params, steps, objective=distance, state=None):
-    def step(carry, _):
-        params, state = carry
-        grads = jax.tree.map(jnp.conj, jax.grad(objective)(params))
-        updates, state = opt.update(grads, state, params)
-        return (optax.apply_updates(params, updates), state), None
-
-    state = opt.init(params) if state is None else state
-    return jax.lax.scan(step, (params, state), length=steps)[0]
+    gradient = jax.jit(lambda params: jax.tree.map(jnp.conj, jax.grad(objective)(params)))
+    for _ in range(steps):
+        params, state = follow(opt, [gradient(params)], params, state)
+    return params, state
 
 
 def path(opt, params, steps, gradient):
     """The parameters after each step, for `gradient(params, step)`."""
+    state, found = None, []
+    for step in range(steps):
+        params, state = follow(opt, [gradient(params, step)], params, state)
+        found.append(params)
+    return np.array(found)
+
+
+def scanned_path(opt, params, steps, gradient):
+    """`path` under `lax.scan`, for an optimiser that traces its step anyway."""
 
     def step(carry, count):
         carry = follow(opt, [gradient(carry[0], count)], *carry)

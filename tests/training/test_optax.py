@@ -20,7 +20,7 @@ from tests.training.loops import (
     descend,
     distance,
     follow,
-    path,
+    scanned_path,
     stack_of,
     train,
 )
@@ -260,7 +260,9 @@ def test_the_state_can_be_donated():
 @lenient
 def test_multi_steps_can_skip_a_gradient_that_is_not_finite():
     opt = optax.MultiSteps(mo.as_optax(HEDGE), 2, should_skip_update_fn=optax.skip_not_finite)
-    close(path(opt, START, 5, lambda _, step: jnp.where(step == 1, jnp.nan, G))[-1], AFTER_TWO)
+    close(
+        scanned_path(opt, START, 5, lambda _, step: jnp.where(step == 1, jnp.nan, G))[-1], AFTER_TWO
+    )
 
 
 @lenient
@@ -268,7 +270,7 @@ def test_inside_multi_steps():
     grads = data.hermitian((6, 3, 3)).astype(np.float32)
     expected = follow(ADAHEDGE, grads.reshape(2, 3, 3, 3).mean(1))[0]
     opt = optax.MultiSteps(ADAHEDGE, 3)
-    close(path(opt, START, 6, lambda _, step: jnp.asarray(grads)[step])[-1], expected)
+    close(scanned_path(opt, START, 6, lambda _, step: jnp.asarray(grads)[step])[-1], expected)
 
 
 @lenient

@@ -19,8 +19,8 @@ from tests.training.loops import (
     G,
     follow,
     path,
+    scanned_path,
     stack_of,
-    train,
 )
 
 PURE = np.diag(np.float32([1, 0, 0]))
@@ -40,7 +40,7 @@ def test_a_start_is_kept_and_left_gently(kind):
     starts = np.float32([PURE, TARGET + 0.001 * np.diag([1, -1, 0]), PURE, START])
 
     def gradient(params, step):
-        return (params - TARGET[None]).at[0].multiply((step >= 100).astype(params.dtype))
+        return (np.asarray(params) - TARGET) * np.float32([step >= 100, 1, 1, 1])[:, None, None]
 
     plays = path(mo.as_optax(kind(3)), starts, 2000, gradient)
     late, trained, far, _ = plays.swapaxes(0, 1)
@@ -126,7 +126,7 @@ def with_rate(rate):
 def test_an_injected_schedule_gives_each_gradient_the_rate_of_its_step():
     rates = np.concatenate([np.linspace(0.1, 0.01, 40), [0, 0.01, 0.01, 1], np.zeros(30)])
     opt = optax.inject_hyperparams(with_rate)(lambda step: jnp.asarray(rates)[step])
-    plays = path(opt, START, len(rates), lambda *_: G)
+    plays = scanned_path(opt, START, len(rates), lambda *_: G)
     weights = np.exp(-np.outer(rates.cumsum(), np.diag(G)))
     close(plays.diagonal(0, 1, 2), weights / weights.sum(1, keepdims=True))
 
@@ -152,7 +152,7 @@ def test_a_new_rate_keeps_the_scale_and_the_mean():
 def test_other_injected_rates_keep_the_model_too(make):
     lowered = optax.piecewise_constant_schedule(0.5, {30: 0.01})
     opt = optax.inject_hyperparams(lambda rate: mo.as_optax(make(rate)))(lowered)
-    plays = path(opt, START, 32, lambda *_: G)
+    plays = scanned_path(opt, START, 32, lambda *_: G)
     assert trace_distance(plays[29], START) > 0.5
     assert trace_distance(plays[31], plays[29]) < 0.01
 
@@ -188,11 +188,13 @@ def test_twenty_rejections_in_a_row_turn_the_params_nan():
 @pytest.mark.lenient
 def test_a_nan_that_multi_steps_keeps_shows_in_the_params():
     opt = optax.MultiSteps(ADAHEDGE, 2)
-    assert np.isnan(path(opt, START, 44, lambda _, t: jnp.where(t == 3, jnp.nan, G))[-1]).all()
+    assert np.isnan(
+        scanned_path(opt, START, 44, lambda _, t: jnp.where(t == 3, jnp.nan, G))[-1]
+    ).all()
 
 
 def test_under_jit_a_start_of_zeros_learns_as_the_uniform_matrix_does():
-    trained = jax.jit(lambda params: train(ADAHEDGE, params, 5, lambda W: (W * G).sum())[0])
+    trained = jax.jit(lambda params: follow(ADAHEDGE, 5 * [G], params)[0])
     for start in (0 * START, -START):
         close(trained(start), trained(START))
     assert trace_distance(trained(START), START) > 0.3
