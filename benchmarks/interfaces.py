@@ -43,6 +43,7 @@ _STREAMS = 8  # in a `vmap`
 def interfaces(effort: Effort) -> Iterator[Row]:
     for make, sizes in _LEARNERS[:1] if effort.quick else _LEARNERS:
         for dim in sizes:
+            jax.clear_caches()  # so that each first call compiles
             yield time_interfaces(make(dim))
 
 
@@ -50,7 +51,7 @@ def time_interfaces(learner: Any, names: tuple[str, ...] = tuple(INTERFACES)) ->
     """From a state that has played as many rounds as are timed."""
     rounds = 4096 if learner.dim <= 16 else 512
     rounds //= 4 if streams.decompositions(learner) > 2 else 1
-    state = mo.run(learner, stream_for(learner, rounds, seed=1))[0]
+    state = jax.jit(lambda x: mo.run(learner, x)[0])(stream_for(learner, rounds, seed=1))
     losses = jax.device_put(stream_for(learner, rounds))
     calls = _calls(learner, state, losses, rounds)
     calls = {name: call for name, call in calls.items() if name in (*names, "plain")}

@@ -38,9 +38,10 @@ def dense_losses(
 def heavy_losses(rounds: int, dim: int, seed: int) -> np.ndarray:
     """-F F^T of rank 3, where F has Student's t with 3 degrees of freedom."""
     spreads = np.arange(1, dim + 1)[:, None] ** -0.5
-    factors = np.float32(np.random.default_rng(seed).standard_t(3, (rounds, dim, 3)) * spreads)
-    basis = np.float32(np.linalg.qr(np.random.default_rng(0).standard_normal((dim, dim)))[0])
-    return -(basis @ factors) @ (basis @ factors).mT
+    factors = np.random.default_rng(seed).standard_t(3, (rounds, dim, 3)) * spreads
+    basis = np.linalg.qr(np.random.default_rng(0).standard_normal((dim, dim)))[0]
+    turned = (basis @ factors).astype(np.float32)
+    return -turned @ turned.mT
 
 
 def start_and_losses(learner: Any, stream: str, rounds: int) -> tuple[mo.State, jax.Array]:

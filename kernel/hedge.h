@@ -89,7 +89,7 @@ class Loss {
   Storage flat_, identity_;
 };
 
-// What the four learners share, for one stream of one call.
+// What these learners and SharedSquint share, for one stream of one call.
 class HedgeRounds {
  public:
   // The bits of `density/_native.py`.
@@ -98,9 +98,10 @@ class HedgeRounds {
     kAdaHedge,
     kOptimistic,
     kTracking,
-    kLearner = 3,
-    kDiscount = 4,
-    kHints = 8
+    kSharedSquint,
+    kLearner = 7,
+    kDiscount = 8,
+    kHints = 16
   };
 
   // The arrays that follow those of rounds.h. An array that a learner lacks is empty.

@@ -1,6 +1,6 @@
 // The primitives and the whole rounds of `jobs.h`: how each is shared among threads.
-#include "hedge.h"
 #include "second_order.h"
+#include "shared_squint.h"
 #include "slope.h"
 
 namespace {
@@ -90,6 +90,8 @@ void run_hedge(const Request& request) {
       return run_hedge<Optimistic>(call, polynomials);
     case HedgeRounds::kTracking:
       return run_hedge<Tracking>(call, polynomials);
+    case HedgeRounds::kSharedSquint:
+      return run_hedge<SharedSquint>(call, polynomials);
   }
 }
 

@@ -64,7 +64,7 @@ def play(
         weights, faults: For rotations, whose rounds come checked: each loss is the sum of y x^T.
     """
     real = real_dtype(state.play.dtype)
-    nothing = np.zeros(0, real)
+    nothing: Any = np.zeros(0, real)
     no_sum = Sum(nothing, nothing)
     no_ledger = Ledger(FixedShareMixer(nothing, no_sum), no_sum, nothing)
     blanks = Sums(no_sum, no_sum, no_sum, nothing, no_ledger)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from matrix_online._inputs.arguments import state_dtype
-from matrix_online._optax.matrices import Origin
+from matrix_online._optax.matrices import Origin, uniform_like
 from matrix_online._optax.state import is_adapter_state, is_learner_state
 from matrix_online._saving.stored import Stored, steps_of
 from matrix_online.density import _upgrades as density
@@ -88,7 +88,7 @@ def _migrated(saved: dict[Steps, Any], like: Any, place: Steps, prior: Steps) ->
         arrays = dict(stored.arrays)
         U, is_gentle, _ = Origin.unpacked(jnp.asarray(arrays.pop("prior")))
         # Without a gentle start, Optimistic began at I/d whatever its prior.
-        U = U if is_gentle else np.eye(len(U)) / len(U)
+        U = U if is_gentle else uniform_like(U)
         return stored._replace(arrays=upgrade(arrays, U))
 
     new = Stored("", arrays | {"prior": np.asarray(saved[prior])}, {}).map(of_matrix, None).arrays

@@ -5,6 +5,7 @@ still, and all those *provisional* sums are decomposed in one batch. A scan then
 rule through the rounds. It keeps each play in the basis of its sum, so it takes no product.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -125,13 +126,13 @@ def _turned(matrices: Array, vectors: Array) -> Array:
 
 def adahedge(learner: Any, state: State, losses: Array, valid: Array) -> tuple[Update, Array]:
     old = state.private
-    W, block = _adahedge(learner, learner.discount, state.play, old.regret, old.gaps, losses, valid)
+    W, block = _adahedge(learner, losses, valid, learner.discount, state.play, old.regret, old.gaps)
     own = old._replace(regret=block.regret, gaps=block.numbers)
     return Update(W, own, block.paid), block.stands
 
 
 def _adahedge(
-    learner: Any, discount: Any, W: Array, S: Sum, gaps: Tuning, losses: Array, valid: Array
+    learner: Any, losses: Array, valid: Array, discount: Any, W: Array, S: Sum, gaps: Tuning
 ) -> tuple[Array, Solution]:
     def rule(gaps: Tuning, seen: Seen) -> tuple[Tuning, Array, Any]:
         gaps, gibbs = gaps.retuned(seen.gibbs, learner.dim, seen.loss_size, discount)
@@ -161,7 +162,7 @@ def optimistic(learner: Any, state: State, losses: Hinted, valid: Array) -> tupl
 def tracking(learner: Any, state: State, losses: Array, valid: Array) -> tuple[Update, Array]:
     """Solves the block for each copy, and then scans the ledger."""
     old, centred, betas = state.private, centre(losses), discounts(learner.size, losses.dtype)
-    plays, block = jax.vmap(lambda *copy: _adahedge(learner, *copy, losses, valid))(
+    plays, block = jax.vmap(functools.partial(_adahedge, learner, losses, valid))(
         betas, *old.copies
     )
     gaps, spreads = jax.tree.map(lambda x: x.swapaxes(0, 1), block.records)

@@ -12,6 +12,7 @@ from jax import Array
 
 from matrix_online._backend import kernel
 from matrix_online._backend.dtypes import real_dtype, tolerance_of
+from matrix_online._backend.tuning import NativeJob
 from matrix_online._core.state import Kernel, Outcome, State
 from matrix_online._linalg.exponential import polynomials_for_kernel
 from matrix_online._linalg.sums import Sum
@@ -29,8 +30,9 @@ class _Variant(enum.IntEnum):
     ADAHEDGE = 1
     OPTIMISTIC = 2
     TRACKING = 3
-    DISCOUNT = 4
-    HINTS = 8
+    SHARED_SQUINT = 4
+    DISCOUNT = 8
+    HINTS = 16
 
 
 def second_order_offer(learner: Any) -> Kernel:
@@ -79,9 +81,13 @@ def tracking(learner: Any, state: State, losses: Any) -> _Own:
     return _Own(_Variant.TRACKING, jnp.concatenate([depth, discounts(learner.size, depth.dtype)]))
 
 
-def hedge_offer(learner: Any, describe: Callable[..., _Own]) -> Kernel:
-    """`describe` is one of the four functions above."""
-    return Kernel(functools.partial(_hedge, describe), "hedge", learner.method)
+def shared_squint(learner: Any, state: State, losses: Any) -> _Own:
+    return _Own(_Variant.SHARED_SQUINT, jnp.concatenate(Rates.of(learner.grid, state.play.dtype)))
+
+
+def hedge_offer(learner: Any, describe: Callable[..., _Own], job: NativeJob = "hedge") -> Kernel:
+    """`describe` is one of the five functions above."""
+    return Kernel(functools.partial(_hedge, describe), job, learner.method)
 
 
 def _hedge(
@@ -98,8 +104,11 @@ def _hedge(
     losses, hints = losses if isinstance(losses, Hinted) else (losses, losses)
     hint_tolerance = limits_of(learner, state, hints)[-1]
     settings = _numbers(state, *limits_of(learner, state, losses), hint_tolerance, discount)
-    constants = settings, *(nothing if x is None else x for x in (old.log_prior, own_constant))
-    fixed = {name: getattr(old, name) for name in ("log_prior", "depth") if name in old._fields}
+    fixed = {name: x for name, x in old._asdict().items() if name in ("log_prior", "depth")}
+    constants = (
+        settings,
+        *(nothing if x is None else x for x in (fixed.get("log_prior"), own_constant)),
+    )
     state = state._replace(private=old._replace(**dict.fromkeys(fixed)))
     state, outcome = _play("hedge", variant, state, losses, count, constants, **options)
     return state._replace(private=state.private._replace(**fixed)), outcome

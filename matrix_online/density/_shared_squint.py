@@ -21,6 +21,7 @@ from matrix_online._linalg.sums import Sum
 from matrix_online._rules.grid import Grid, grid_field
 from matrix_online._rules.rates import SQUINT, Rates, rounded_up
 from matrix_online.density import _blocks as blocks
+from matrix_online.density import _native as native
 from matrix_online.density._base import Comparator, DensityLearner, uniform
 from matrix_online.density._losses import HermitianLosses, expected_loss, regret_of
 
@@ -45,7 +46,8 @@ class SharedSquint(DensityLearner):
         dim: The size d of the matrices, at least 2.
         grid: The rates and their masses. None is `Grid.anytime()`.
         loss_range: The interval that holds the eigenvalues of every loss.
-        method: "eigh" (JAX's decomposition), "native" (the C++ kernel's, on a CPU), or "auto".
+        method: "eigh" (JAX's decomposition), "native" (whole rounds in the C++ kernel, on a CPU),
+            or "auto" (the faster).
 
     Examples:
         >>> import matrix_online as mo
@@ -91,7 +93,8 @@ class SharedSquint(DensityLearner):
         return bound + 32 * epsilon(S.dtype) * (1 + bound)
 
     def _fast_paths(self) -> FastPaths:
-        return FastPaths(Block(self._update_block, "one pass"))
+        kernel = native.hedge_offer(self, native.shared_squint, "decompose")
+        return FastPaths(Block(self._update_block, "one pass"), kernel)
 
     def _update_block(self, state: State, losses: Array, valid: Array) -> tuple[Update, Array]:
         old, rates = state.private, Rates.of(self.grid, state.play.dtype)

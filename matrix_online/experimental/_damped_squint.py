@@ -60,7 +60,7 @@ class DampedSquint(DensityLearner):
     Args:
         dim: The size of the losses, whose eigenvalues must lie in [0, 1].
         grid: Rates of at most 1/3, and their masses. None is 12 rates that halve from 1/3.
-        method: As for `SharedSquint`.
+        method: As for `LogBarrier`.
 
     Examples:
         >>> import matrix_online as mo

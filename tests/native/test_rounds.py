@@ -57,6 +57,8 @@ CASES = [
     Case(
         mo.Hedge(3, schedule=lambda count: 0.3 + jnp.sin(count.astype("float32")) / 2), "complex128"
     ),
+    Case(mo.SharedSquint(5, grid=WIDE_GRID, loss_range=(-1, 2)), "float32"),
+    Case(mo.SharedSquint(9), "complex128"),
 ]
 DENSE = [case for case in CASES if not case.low_rank]
 
@@ -83,6 +85,8 @@ def sums_of(own):
         return jax.tree.leaves(own.sums)[::2]
     if hasattr(own, "copies"):
         return [own.regret.total, own.ledger.costs.total, *sums_of(own.copies)]
+    if hasattr(own, "clock"):
+        return [own.regret.total, own.clock]
     if hasattr(own, "slack"):
         return [own.regret.total, own.slack.total, own.temperature, 1.0 * own.certified]
     return [own.regret.total, np.stack([own.gaps.total, own.gaps.signed])]

@@ -30,7 +30,8 @@ def handlers(function, *args, platform="cpu"):
         (mo.Optimistic, "hedge"),
         (mo.Tracking, "hedge"),
         (mo.Hedge, "hedge"),
-        (mo.SharedSquint, "decompose"),
+        (mo.SharedSquint, "hedge"),
+        (mo.LogBarrier, "decompose"),
     ],
 )
 def test_auto_takes_the_kernel_on_a_cpu_only(kind, handler):
