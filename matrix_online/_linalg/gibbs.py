@@ -151,7 +151,7 @@ def _dispatch(
     *operands: Array,
 ) -> tuple[Array, Array]:
     """`job` makes the wanted function from a kernel for Gibbs states. `for_cpu` uses products.
-    An accelerator gives a small stack to the kernel `for_few`.
+    A GPU gives a small stack to the kernel `for_few`, and any stack beyond the sizes in the table.
 
     In JAX alone, "native" means what "auto" does.
     """
@@ -161,7 +161,7 @@ def _dispatch(
     if method == "matmul":
         kernels = {"cpu": for_cpu, "default": job(_by_batched_products)}
     else:
-        kernels = {"default": plain} | {
+        kernels = {"default": plain, "cuda": job(for_few)} | {
             platform: for_cpu
             if platform == "cpu"
             else job(_by_size_of_stack(row.matmul_from_stack, for_few))

@@ -32,26 +32,26 @@ class Budget(NamedTuple):
 
 # First, a full chunk of a long `mo.run`, in which a loop of unknown length counts once. Second, the
 # launches and waits of one round of `lax.scan(learner.step, ...)`, and the memory of 100.
-# Only the sketch waits in every round: to learn whether its buffer is full, and if so, whether the
-# fold needs another pass for its small components.
+# A learner that decomposes one matrix a round waits for that. The sketch also waits to learn
+# whether its buffer is full, and if so, whether the fold needs another pass.
 BUDGETS = {
     "Squint": (Budget(570, 3, 330), Budget(49, 0, 1)),
     "IProd": (Budget(640, 3, 330), Budget(65, 0, 1)),
-    "Hedge": (Budget(180, 2, 40), Budget(51, 0, 1)),
-    "AdaHedge": (Budget(64_000, 1, 45), Budget(40, 0, 1)),
-    "SharedSquint": (Budget(120_000, 1, 27), Budget(61, 0, 1)),
-    "Optimistic": (Budget(91_000, 1, 68), Budget(58, 0, 1)),
-    "Tracking": (Budget(160_000, 1, 340), Budget(58, 0, 1)),
-    "LogBarrier": (Budget(520_000, 0, 9), Budget(132, 0, 1)),
+    "Hedge": (Budget(250, 2, 40), Budget(118, 0, 1)),
+    "AdaHedge": (Budget(50_000, 1, 45), Budget(164, 0, 1)),
+    "SharedSquint": (Budget(110_000, 2, 49), Budget(61, 1, 1)),
+    "Optimistic": (Budget(82_000, 1, 76), Budget(248, 0, 1)),
+    "Tracking": (Budget(145_000, 1, 340), Budget(181, 0, 1)),
+    "LogBarrier": (Budget(520_000, ROUNDS, 9), Budget(132, 1, 1)),
     "DampedSquint": (Budget(120_000, 0, 14), Budget(50, 0, 1)),
     "PlainProduct": (Budget(68_000, 0, 14), Budget(38, 0, 1)),
-    "Sandwich": (Budget(110_000, 0, 14), Budget(50, 0, 1)),
+    "Sandwich": (Budget(110_000, ROUNDS, 14), Budget(50, 1, 1)),
     "Squint, complex": (Budget(120_000, 0, 58), Budget(62, 0, 36)),
-    "AdaHedge, discount": (Budget(64_000, 1, 45), Budget(40, 0, 1)),
-    "AdaHedge, d = 33": (Budget(68_000, 1, 190), Budget(38, 0, 2)),
-    "Custom": (Budget(200_000, 0, 9), Budget(54, 0, 1)),
+    "AdaHedge, discount": (Budget(50_000, 1, 45), Budget(165, 0, 1)),
+    "AdaHedge, d = 33": (Budget(50_000, 1, 190), Budget(166, 0, 2)),
+    "Custom": (Budget(480_000, 0, 9), Budget(126, 0, 1)),
     "StreamingPCA": (Budget(320_000, 0, 5), Budget(79, 0, 1)),
-    "SketchedPCA": (Budget(520_000, 2 * ROUNDS, 18), Budget(140, 2, 1)),
+    "SketchedPCA": (Budget(520_000, 5 * ROUNDS, 18), Budget(140, 5, 1)),
     "rotations.AdaHedge": (Budget(50_000, 1, 2), Budget(58, 0, 1)),
     "rotations.Tracking": (Budget(130_000, 1, 10), Budget(80, 0, 1)),
     "rotations.Squint": (Budget(250_000, 0, 1), Budget(60, 0, 1)),
@@ -171,3 +171,8 @@ def test_the_count_sees_tf32_and_waits():
 def test_the_count_sees_a_stack_that_is_solved_in_a_loop(decompose, dim, looped):
     cost = h100.cost(decompose, np.ones((10, 10, dim, dim), np.float32))
     assert (cost.launches >= 100) == looped
+
+
+def test_the_count_sees_that_a_single_eigh_waits():
+    stack = np.ones((2, 8, 8), np.float32)
+    assert [h100.cost(jnp.linalg.eigh, x).waits for x in (stack, stack[:1], stack[0])] == [0, 1, 1]

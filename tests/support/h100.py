@@ -121,9 +121,16 @@ def _launches_and_waits(text):
                     launches, waits = launches + times * inner[0], waits + times * inner[1]
             elif opcode not in _NO_LAUNCH:
                 launches += _launches_of(line)
+                waits += _is_single_eigh(line)
         return launches, waits
 
     return count(next(name for entry, name, _ in found if entry))
+
+
+def _is_single_eigh(instruction):
+    """jaxlib gives one matrix to an unbatched solver, which waits for the host."""
+    call = _SOLVER_CALL.search(instruction)
+    return bool(call) and call[2] == "syevd" and math.prod(map(int, call[1].split(",")[:-2])) == 1
 
 
 def _launches_of(instruction):
