@@ -114,7 +114,7 @@ def largest_native_dim(job: NativeJob, dtype: str, instruction_set: str) -> int:
 
 
 # Fewer rounds than this leave most lanes empty, so "auto" takes them one by one.
-LANES_FROM_ROUNDS = 32
+LANES_FROM_ROUNDS = 64
 
 
 def lanes_chunk(bytes_per_round: int, rounds: int) -> int:

@@ -15,7 +15,6 @@ from jax.typing import ArrayLike, DTypeLike
 from matrix_online._backend.dtypes import LEAST_TOLERANCE, epsilon
 from matrix_online._backend.transforms import with_derivative_of
 from matrix_online._core.faults import Fault, first_fault, first_of, unless_finite
-from matrix_online._linalg.arrays import squared_size
 from matrix_online._linalg.sums import Sum
 
 
@@ -95,36 +94,30 @@ def relative_entropy_terms(log_p: Array, log_q: Array) -> Array:
     return terms * jnp.minimum(jnp.abs(x), 1) ** 2
 
 
-def mixability_gap(
-    before: Array, after: Array, overlaps: Array, regret: Array, temperature: Array
-) -> Array:
-    """The gap of a round that adds R to H, for the play exp(H / temperature) / trace.
+def mixability_gap(before: Array, after: Array, regrets: Array, temperature: Array) -> Array:
+    """The gap of a round that adds `regrets` to the leads of some experts, which are played with
+    the weights exp(lead / temperature).
 
-    `before` and `after` are the eigenvalues of H and H + R. `overlaps` and `regret` are I and R,
-    with the eigenvectors of H on the left and those of H + R on the right.
-
-    Late in a run, the rounding in the two decompositions exceeds R, and the overlaps show mostly
-    that. But overlap_jk x_jk = (R_jk - gap overlap_jk) / temperature exactly, so a second pass
-    reads the terms off R itself, and needs the overlaps only beside the small gap.
+    Late in a run, the rounding in the leads exceeds the regrets. But x = (regret - gap) /
+    temperature exactly, so a second pass reads the terms off the regrets themselves.
     """
     smooth = _soft_maximum(after, temperature) - _soft_maximum(before, temperature)
-    before, after, overlaps, regret, temperature = jax.lax.stop_gradient(
-        (before, after, overlaps, regret, temperature)
+    before, after, regrets, temperature = jax.lax.stop_gradient(
+        (before, after, regrets, temperature)
     )
     # After a huge jump in scale the exponents would overflow. Raising the temperature this little
     # changes the gap by far less than the rounding in `after`.
     limit = largest_exponent(before.dtype)
-    log_p = jax.nn.log_softmax(jnp.maximum((before - before.max()) / temperature, -limit))[:, None]
+    log_p = jax.nn.log_softmax(jnp.maximum((before - before.max()) / temperature, -limit))
     temperature = jnp.maximum(temperature, (after.max() - after.min()) / limit)
-    log_q = jax.nn.log_softmax((after - after.max()) / temperature)[None, :]
-    from_overlaps = (squared_size(overlaps) * relative_entropy_terms(log_p, log_q)).sum()
+    log_q = jax.nn.log_softmax((after - after.max()) / temperature)
+    from_leads = relative_entropy_terms(log_p, log_q).sum()
 
     x, terms = _entropy_terms(log_p, log_q)
-    step = regret / temperature.astype(regret.dtype)
-    moves = squared_size(step - from_overlaps.astype(step.dtype) * overlaps)
-    from_regret = (moves / jnp.maximum(x * x, 1) * terms).sum()
-    # A step far above the temperature brings its own rounding; then the overlaps are the better.
-    gap = temperature * jnp.where((squared_size(step) < 1e4).all(), from_regret, from_overlaps)
+    steps = regrets / temperature
+    from_regrets = ((steps - from_leads) ** 2 / jnp.maximum(x * x, 1) * terms).sum()
+    # A step far above the temperature brings its own rounding; then the leads are the better.
+    gap = temperature * jnp.where((steps**2 < 1e4).all(), from_regrets, from_leads)
     return with_derivative_of(gap, smooth)
 
 

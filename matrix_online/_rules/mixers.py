@@ -30,10 +30,7 @@ class AdaHedgeMixer(NamedTuple):
 
     def after(self, regrets: Array, loss_size: Array) -> "AdaHedgeMixer":
         gaps, leads = self._gaps(), self.leads.plus(regrets)
-        axes = jnp.eye(len(regrets), dtype=regrets.dtype)
-        gap = mixability_gap(
-            self.leads.total, leads.total, axes, jnp.diag(regrets), gaps.temperature
-        )
+        gap = mixability_gap(self.leads.total, leads.total, regrets, gaps.temperature)
         return AdaHedgeMixer(leads, gaps.plus(gap, leads.total.max(), loss_size).sum)
 
     def bound(self) -> Array:

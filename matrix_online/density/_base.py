@@ -3,6 +3,7 @@
 import abc
 import copy
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ from matrix_online._linalg.arrays import inner, unit_trace
 from matrix_online.density._functions import negative_entropy
 from matrix_online.density._losses import HermitianLosses, density_fault
 
+_losses_without_range = functools.cache(HermitianLosses)  # making it would show in a small round
+
 
 class Comparator(NamedTuple):
     matrix: Array  # X
@@ -42,7 +45,7 @@ class DensityLearner(Learner):
 
     @property
     def _losses(self) -> HermitianLosses:
-        return HermitianLosses(self.dim)
+        return _losses_without_range(self.dim)
 
     @abc.abstractmethod
     def _guarantee(self, state: State, comparator: Comparator) -> Array:

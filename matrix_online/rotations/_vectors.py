@@ -20,8 +20,8 @@ def direction(vector: Array) -> tuple[Array, Array]:
     fault = first_fault((finite, Fault.NOT_FINITE), (size > 0, Fault.ZERO_VECTOR))
     axis = jnp.eye(1, len(vector), dtype=vector.dtype)[0]
     # One exact division. jax 0.11 miscompiles two in a row, on a long stack of vectors.
-    unit = power_of_two_below(lax.stop_gradient(size))
-    vector = jnp.where(fault == 0, vector / unit, axis)
+    unit = power_of_two_below(lax.stop_gradient(jnp.where(fault == 0, size, 1)))
+    vector = jnp.where(fault == 0, vector, axis) / unit
     return vector / jnp.sqrt(dot(vector, vector)), fault
 
 
