@@ -147,14 +147,15 @@ class Exponential {
     shift(out, p.b0 * kOne);
   }
 
-  // Squares `count` times. Dividing by a power of two near the trace is exact.
+  // Squares `count` times. Every second time it divides by a power of two near the trace: that is
+  // exact.
   Result square(M& power, Number count, int most_squarings) {
     const int halvings = int(max_of_lanes(count));
     // `taken` is log2 of all that was divided out. A polynomial can be negative, so the trace means
     // nothing before the first squaring.
     Number taken = kZero, total = halvings > 0 ? kOne : trace(power);
     for (int done = 0; done < std::min(halvings, most_squarings); ++done) {
-      const Number unit = power_of_two_below(total), before = total / unit;
+      const Number unit = done % 2 ? power_of_two_below(total) : kOne, before = total / unit;
       product(power, power, y_, 1 / (unit * unit));
       const auto due = count > Real(done);
       taken = due ? 2 * (taken + floor_log2(unit)) : taken;

@@ -142,7 +142,7 @@ inline Real largest_modulus(const Matrix& a) {
                        reduce(a.size() / 2, entry, [](Vector x, Vector y) { return max(x, y); })));
 }
 
-inline Real trace(const Matrix& a) {
+[[gnu::always_inline]] inline Real trace(const Matrix& a) {
   Real even = 0, odd = 0;
   int i = 0;
   for (; i + 1 < a.dim(); i += 2) even += a.row(0, i)[i], odd += a.row(0, i + 1)[i + 1];
@@ -150,7 +150,7 @@ inline Real trace(const Matrix& a) {
 }
 
 // a += amount I. It writes whole vectors, since a vector load stalls on a narrower store.
-inline void shift(Matrix& a, Real amount) {
+[[gnu::always_inline]] inline void shift(Matrix& a, Real amount) {
   Vector* row = a.data();
   for (unsigned i = 0, d = a.dim(), pitch = a.layout().pitch; i < d; ++i, row += pitch) {
     row[i / kLanes] += lane_numbers() == Integer(i % kLanes) ? splat(amount) : Vector{};
@@ -166,7 +166,8 @@ struct Term {
 [[gnu::always_inline]] inline void multiply_terms(const Matrix& a, const Matrix& b, Matrix& c,
                                                   Term at, Real scale, bool upper_only,
                                                   Share share) {
-  const auto term = [&](int from_a, int from_b, int to, Real factor, bool add) {
+  const auto term = [&](int from_a, int from_b, int to, Real factor,
+                        bool add) __attribute__((always_inline)) {
     multiply_real(c.layout(), {a.plane(at.a + from_a), b.plane(at.b + from_b), c.plane(at.c + to),
                                factor, add, upper_only, share});
   };

@@ -85,8 +85,19 @@ template <int Width>
   }
 }
 
-inline void multiply_real(const Layout& layout, Product p) {
-  if (layout.pitch == 1) return multiply_rows<1>(layout, p, layout.dim);
+// A row is one vector. Setting up the loops of `multiply_rows` would show in so small a product.
+template <bool Add>
+[[gnu::noinline]] void multiply_narrow(const Vector* a, const Vector* b, Vector* c, Real scale,
+                                       int dim) {
+  multiply_strip<1>({a, b, c, scale, Add, false, {}}, 1, dim, 0, dim, 0);
+}
+
+[[gnu::always_inline]] inline void multiply_real(const Layout& layout, Product p) {
+  if (layout.pitch == 1) {
+    if (p.share.part == 0)
+      (p.add ? multiply_narrow<true> : multiply_narrow<false>)(p.a, p.b, p.c, p.scale, layout.dim);
+    return;
+  }
   if (layout.pitch == 2) return multiply_rows<2>(layout, p, layout.dim);
   if (layout.pitch == 4) return multiply_rows<4>(layout, p, layout.dim);
   constexpr int kDepth = 128;  // so many rows of a strip stay in the first-level cache

@@ -61,14 +61,14 @@ def stable_method(function: Method) -> Method:
     JAX's caches hold functions weakly. A plain bound method dies at once, so each
     `lax.scan(learner.step, ...)` would compile anew.
     """
+    key = _BOUND + function.__qualname__  # the method's own name would hide a subclass's override
 
     class Descriptor:
         def __get__(self, instance: Any, owner: type) -> Any:
             if instance is None:
                 return function
-            # Under the method's own name, it would hide a subclass's override.
-            key = _BOUND + function.__qualname__
-            return vars(instance).setdefault(key, types.MethodType(function, instance))
+            held = vars(instance)
+            return held.get(key) or held.setdefault(key, types.MethodType(function, instance))
 
     return cast(Method, Descriptor())
 
