@@ -107,7 +107,8 @@ def _tracking(xp: Any, constants: Plain, state: Plain, loss: Any) -> tuple[Plain
 
     paid, t = (weights * each_paid).sum(), t + 1
     rate, share = xp.log(len(betas) * t * t) / mixer_gaps, 1 / (t + 1) ** 2
-    tilted = weights * xp.exp(rate * (paid - each_paid))
+    regrets = (paid - each_paid) / (abs(paid - each_paid).max() / mixer_gaps).clip(min=1)
+    tilted = weights * xp.exp(rate * regrets)
     mixer_gaps = mixer_gaps + xp.log(tilted.sum()) / rate
     weights = (1 - share) * tilted / tilted.sum() + share / len(betas)
     copies = plays, betas[:, None, None] * totals, betas[:, None] * after, betas * gaps

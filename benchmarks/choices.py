@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import statistics
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 
 import matrix_online as mo
 from benchmarks import streams
-from benchmarks.registry import suite
+from benchmarks.registry import suite, table
+from benchmarks.tables import markdown, times
 from benchmarks.timing import Effort, Row, microseconds, on_cpu, race
 from matrix_online._backend import kernel, tuning
 from matrix_online._linalg.gibbs import gibbs_states
@@ -43,6 +45,7 @@ def compare_builds(learner: Any) -> Row:
     )
     for build in _builds():
         with kernel.use(build):
+            jax.clear_caches()  # so that "auto" chooses for this build
             run = functools.partial(mo.run, learner, losses, state=state)
             us |= microseconds(race({build: run}, 2), rounds)
     return {"learner": type(learner).__name__, "dim": learner.dim, "us": us}
@@ -50,8 +53,8 @@ def compare_builds(learner: Any) -> Row:
 
 @suite
 def kernels(effort: Effort) -> Iterator[Row]:
-    """Each job of the kernel against `eigh`, at the largest size at which "auto" takes it."""
-    jobs: tuple[Any, ...] = ("decompose", "gibbs", "lanes")
+    """Each primitive against `eigh`, at the largest size at which "auto" takes it."""
+    jobs: tuple[Any, ...] = ("decompose", "gibbs")
     for build, dtype in itertools.product(_builds()[:-1], ("float32", "complex128")):
         with kernel.use(build), jax.enable_x64(dtype == "complex128"):
             for job in jobs:
@@ -61,18 +64,40 @@ def kernels(effort: Effort) -> Iterator[Row]:
 
 
 def time_job(job: str, dtype: str, dim: int) -> dict[str, float]:
-    """For one matrix, or for one round of AdaHedge on pure noise."""
+    """For one matrix."""
     count = min(max(2**17 // dim**2, 2), 1000)
-    noise = streams.dense_losses(max(count, 120 if job == "lanes" else 0), dim, 0, dtype, True)
-    stack = jnp.asarray(30 * noise[:count], dtype)  # as large as an exponent at round 10^4
+    noise = streams.dense_losses(count, dim, 0, dtype, True)
+    stack = jnp.asarray(30 * noise, dtype)  # as large as an exponent at round 10^4
     in_turn = _gibbs_in_turn if job == "gibbs" else _decompose_in_turn
     calls = {method: functools.partial(in_turn, stack, method) for method in ("eigh", "native")}
-    if job != "lanes":
-        return microseconds(race(calls, 2), count)
-    learner = mo.AdaHedge(dim, method="native")
-    run = functools.partial(mo.run, learner, jnp.asarray(noise), state=learner.init(dtype))
-    us = microseconds(race({"eigh": calls["eigh"]}, 2), count)
-    return us | microseconds(race({"native": run}, 1), len(noise))
+    return microseconds(race(calls, 2), count)
+
+
+@suite
+def lanes(effort: Effort) -> Iterator[Row]:
+    """The lanes against whole rounds in float32, at the largest size at which "auto" takes them."""
+    jobs: dict[Any, Any] = {"lanes": mo.AdaHedge, "tracking_lanes": mo.Tracking}
+    for build, (job, kind) in itertools.product(_builds()[:-1], jobs.items()):
+        dim = 4 if effort.quick else tuning.largest_native_dim(job, "float32", build)
+        learner, rounds, gains = kind(dim, method="native"), min(2**23 // dim**2, 16_000), {}
+        for stream in streams.STREAMS:
+            state, losses = streams.start_and_losses(learner, stream, rounds)
+            run = functools.partial(mo.run, learner, losses, state=state)
+            with kernel.use(build):
+                timings = race(
+                    {x: functools.partial(run, solver=x) for x in ("scan", "parallel")}, 3
+                )
+            gains[stream] = timings["scan"].seconds / timings["parallel"].seconds
+        yield {"learner": kind.__name__, "build": build, "dim": dim, "gains": gains}
+
+
+@table
+def lanes_table(rows: list[Row]) -> str:
+    def line(row: Row) -> list[Any]:
+        gains = [*row["gains"].values(), statistics.geometric_mean(row["gains"].values())]
+        return [row["learner"], row["build"], row["dim"], *map(times, gains)]
+
+    return markdown(["learner", "build", "d", *streams.STREAMS, "geometric mean"], map(line, rows))
 
 
 @functools.partial(jax.jit, static_argnames="method")

@@ -11,7 +11,8 @@ import numpy as np
 
 import matrix_online as mo
 from benchmarks import streams
-from benchmarks.registry import suite
+from benchmarks.registry import suite, table
+from benchmarks.tables import markdown
 from benchmarks.timing import Effort, Row
 
 _CHUNK = 10_000
@@ -54,6 +55,37 @@ def accuracy(effort: Effort) -> Iterator[Row]:
                 "rounds": chunks * _CHUNK,
                 "play_error": error,
             } | row
+
+
+@suite
+def near_tie(effort: Effort) -> Iterator[Row]:
+    """Each method in float32, round by round, against the default in float64."""
+    losses = np.concatenate([_near_tie(seed) for seed in range(2 if effort.quick else 100)])
+    kinds: tuple[Any, ...] = (mo.AdaHedge, mo.Tracking, mo.Optimistic)
+    for kind in kinds:
+        with jax.enable_x64():
+            exact = mo.run(kind(4), losses, state=kind(4).init("float64"))[0]
+            play, bound = np.asarray(exact.play), float(kind(4).bound(exact))
+        for method in ("auto", "eigh", "matmul"):
+            learner = kind(4, method=method)
+            state = mo.run(learner, losses, solver="scan")[0]
+            yield {
+                "learner": kind.__name__,
+                "method": method,
+                "play_error": float(np.abs(np.asarray(state.play) - play).max()),
+                "bound_error": float(learner.bound(state)) / bound - 1,
+            }
+
+
+@table
+def near_tie_table(rows: list[Row]) -> str:
+    return markdown(
+        ["learner", "method", "error of the play", "of the bound"],
+        (
+            [r["learner"], f'`"{r["method"]}"`', r["play_error"], f"{r['bound_error']:+.1%}"]
+            for r in rows
+        ),
+    )
 
 
 @suite

@@ -21,5 +21,8 @@ def products_in_a_round(learner: Any, state: mo.State) -> int:
     norm_bounds = np.sqrt(squares.mean(1) + squares.std(1) * np.sqrt(learner.dim))
     reach = polynomials_for_kernel(np.dtype("float32"))[0]
     squarings = np.maximum(np.ceil(np.log2(norm_bounds / reach)), 0)
+    # It stops one squaring after the second weight has fallen under the root of the rounding.
+    to_rank_one = squarings + 1 + np.ceil(np.log2(8.3 / (values[:, -1] - values[:, -2])))
+    squarings = np.minimum(squarings, np.maximum(to_rank_one, 2))
     logarithms = 7 if isinstance(learner, mo.IProd) else 0
     return int((3 + squarings).sum()) + 1 + logarithms  # the 1 is for R^2
