@@ -26,7 +26,8 @@ def test_a_million_rounds(kind, stream):
     allowed = 2e-4 if name in hard_streams.WITH_TIES or kind is mo.Optimistic else 2e-6
     # Tracking's clipped mixer starts at a high rate, which magnifies its copies' rounding.
     settled = 200 if kind is mo.Tracking else 0
-    assert errors[settled:].max() <= allowed and errors.max() <= max(allowed, 5e-6)
+    assert errors[settled:].max() <= allowed
+    assert errors.max() <= max(allowed, 5e-6)
     close(learner.regret(state), learner.regret(exact), 0.1, 1e-3)
     assert learner.regret(state) <= learner.bound(state)
 
