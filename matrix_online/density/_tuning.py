@@ -171,7 +171,7 @@ class Tuning(NamedTuple):
     def bound(self, summed_gaps: Array, dim: int, divergence: Array) -> Array:
         """On the regret against a comparator that is this far from the prior."""
         flushed = dim * jnp.finfo(summed_gaps.dtype).tiny  # subnormal entries of S become 0
-        return self._once_started(summed_gaps) + divergence * self.temperature(dim) + flushed
+        return self._once_started(summed_gaps + flushed) + divergence * self.temperature(dim)
 
     def worst_bound(self, depth: Array | None) -> Array:
         """AdaHedge's bound against every comparator, if none is further than `depth` ln d."""
