@@ -146,6 +146,14 @@ def test_a_split_run_equals_an_unbroken_one(case):
     same_trees(np.concatenate([early.loss, late.loss]), history.loss)
 
 
+def test_a_run_refuses_a_state_that_an_invalid_round_under_jit_has_spoilt(case):
+    state = jax.device_get(case.learner.init())
+    spoilt = state._replace(play=state.play * np.nan, rejected=np.int32(1))
+    with pytest.raises(mo.InvalidLossError, match="earlier run under jit") as caught:
+        mo.run(case.learner, case.stream(ROUNDS), state=spoilt)
+    assert len(mo.run(case.learner, caught.value.remaining)[1].loss) == ROUNDS
+
+
 def test_checkpoints(case, tmp_path):
     learner, stream = case.learner, case.stream(ROUNDS)
     state = mo.run(learner, stream)[0]

@@ -46,6 +46,8 @@ class _Done(NamedTuple):
 
 def play_on_host(job: Job, state: State, stream: Stream, progress: bool) -> tuple[State, History]:
     histories, done = [no_history(job, state)], _Done(state, 0, 1)
+    if not job.skip_invalid and np.asarray(state.rejected) and jnp.isnan(state.play).all():
+        raise _invalid(_SPOILT, done, _joined(histories), stream.after(0))
     bar = tqdm(total=stream.length, unit=" rounds") if progress else None
     try:
         fault = Fault.NONE
@@ -70,9 +72,7 @@ def play_on_host(job: Job, state: State, stream: Stream, progress: bool) -> tupl
         if bar is not None:
             bar.close()
     if fault:
-        is_spoilt = np.asarray(state.rejected) > 0 and np.isnan(np.asarray(state.play)).all()
-        cause = _SPOILT if is_spoilt else job.source.causes[fault]
-        raise _invalid(cause, done, history, stream.after(done.rounds + 1))
+        raise _invalid(job.source.causes[fault], done, history, stream.after(done.rounds + 1))
     return done.state, history
 
 
