@@ -4,6 +4,8 @@ import sys
 
 # Two workers share two cores, and spinning BLAS threads would slow each several times over.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# They share a GPU too, if there is one, and JAX would give most of its memory to the first.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Compiled programs are kept in the environment's folder, for all workers, subprocesses and runs.
 # None goes stale: its key is the whole program, which calls the kernel by name and holds no copy.
@@ -55,6 +57,13 @@ def strict_promotion(request):
         yield
         return
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        yield
+
+
+@pytest.fixture
+def on_the_cpu():
+    """For what only a CPU does, on a machine with an accelerator."""
+    with jax.default_device("cpu" if jax.default_backend() != "cpu" else None):
         yield
 
 

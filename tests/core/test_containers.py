@@ -110,7 +110,7 @@ def test_a_masked_memory_map_is_filled_a_window_at_a_time(tmp_path):
     mapped = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.float32, (400_000, 2, 2))
     mapped[5, 0, 0] = -9999
     losses = np.ma.masked_equal(mapped, -9999, copy=False)
-    mo.run(ADAHEDGE, HALF[None].astype(np.float32), solver="scan")  # compiles
+    mo.run(ADAHEDGE, np.zeros((5000, 2, 2), np.float32), solver="scan")  # compiles
     tracemalloc.start()
     with pytest.raises(mo.InvalidLossError, match=r"Round 5: .*not finite"):
         mo.run(ADAHEDGE, losses, solver="scan")

@@ -67,7 +67,7 @@ def test_on_a_gpu_a_step_has_no_decomposition_loop_or_branch(kind):
 
 
 @pytest.mark.parametrize("kind", [mo.Squint, mo.IProd])
-def test_a_skipped_rate_comes_back_in_time(kind, x64):
+def test_a_skipped_rate_comes_back_in_time(kind, x64, on_the_cpu):
     """Only the kernel skips rates."""
     if not kernel.available():
         pytest.skip(kernel.describe())

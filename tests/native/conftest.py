@@ -9,6 +9,11 @@ def each_instruction_set(request):
         yield
 
 
+@pytest.fixture(autouse=True)
+def where_the_kernel_runs(on_the_cpu):
+    return
+
+
 @pytest.fixture
 def needs_kernel():
     if not kernel.available():

@@ -9,6 +9,7 @@ from pathlib import Path
 import flax.serialization
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 
 import matrix_online as mo
 from tests.support import data, zoo
@@ -41,6 +42,13 @@ def learner_of(path):
 def recorded(path):
     """What flax wrote beside this file, as it restores it with no target."""
     return flax.serialization.msgpack_restore(path.with_suffix(".msgpack").read_bytes())
+
+
+def from_orbax(folder):
+    """With no target, whichever device wrote it."""
+    here = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+    with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
+        return checkpointer.restore(folder, args=ocp.args.StandardRestore(fallback_sharding=here))
 
 
 def has_todays_layout(name):

@@ -79,10 +79,12 @@ def test_flax_refuses_to_restore_an_older_state_directly(path):
 def test_a_checkpoint_of_orbax_opens_only_through_load():
     name, contents, _, state = opened(FIRST / "training-AdaHedge")
     blank = optimisers.OPTIMISERS[name].init(contents["params"])
-    with ocp.StandardCheckpointer() as checkpointer:
-        checkpoint = checkpointer.restore(FIRST / "orbax")
-        with pytest.raises(ValueError, match="do not match"):
-            checkpointer.restore(FIRST / "orbax", checkpoint | {"training-AdaHedge": blank})
+    checkpoint = saved.from_orbax(FIRST / "orbax")
+    with (
+        ocp.StandardCheckpointer() as checkpointer,
+        pytest.raises(ValueError, match="do not match"),
+    ):
+        checkpointer.restore(FIRST / "orbax", checkpoint | {"training-AdaHedge": blank})
     same_trees(mo.load(checkpoint["training-AdaHedge"], blank), state)
 
 
@@ -110,8 +112,7 @@ def test_an_optimiser_that_was_stored_without_its_parameters_goes_on(name, opt):
 def test_an_optimiser_of_nnx_goes_on(folder):
     """It had taken five steps, on a stack of two matrices and a bias."""
     nnx = import_nnx()
-    with ocp.StandardCheckpointer() as checkpointer:
-        checkpoint = checkpointer.restore(folder)
+    checkpoint = saved.from_orbax(folder)
     model = optimisers.nnx_model(*(checkpoint["model"][x]["value"] for x in ("W", "bias")))
     optimizer = optimisers.nnx_optimizer(model)
     stored = checkpoint["optimizer"]["opt_state"]

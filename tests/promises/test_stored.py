@@ -3,7 +3,6 @@
 import flax.serialization
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 import pytest
 
 import matrix_online as mo
@@ -98,8 +97,7 @@ def test_an_old_checkpoint_is_refused_by_another_learner():
 
 @pytest.mark.lenient
 def test_a_checkpoint_of_orbax_opens():
-    with ocp.StandardCheckpointer() as checkpointer:
-        checkpoint = checkpointer.restore(FIRST / "orbax")
+    checkpoint = saved.from_orbax(FIRST / "orbax")
     del checkpoint["training-AdaHedge"]
     learner = mo.AdaHedge(DIM)
     state = mo.load(checkpoint.pop("AdaHedge-complex"), learner)

@@ -52,7 +52,8 @@ def test_memory_maps_and_uneven_chunks_share_one_program(tmp_path):
     with checking.compilations() as compiled:
         for losses in (mapped, on_device, in_chunks(LOSSES, 1, 1, 8, 100, 5000)):
             same_trees(mo.run(LEARNER, losses, solver="scan"), expected)
-    assert not compiled
+    slicing = [] if jax.default_backend() == "cpu" else ["jit(take)"]  # there, the device cuts
+    assert [program["fun_name"] for program in compiled] in ([], slicing)
 
 
 @pytest.mark.slow

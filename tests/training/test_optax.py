@@ -58,7 +58,7 @@ def test_a_learner_with_no_prior_trains(kind):
 @pytest.mark.further("method")
 def test_a_complex_gradient_is_conjugated_exactly_once(method):
     loss = jnp.array([[0.5, -0.5j], [0.5j, 0.5]])
-    objective = lambda rho: jnp.trace(rho @ loss).real  # noqa: E731
+    objective = lambda rho: (rho * loss.T).sum().real  # noqa: E731
     opt = mo.as_optax(mo.Hedge(2, learning_rate=1, method=method))
     rho, _ = train(opt, jnp.eye(2, dtype=loss.dtype) / 2, 1, objective)
     close(rho[0, 1], 0.231059j)
@@ -117,7 +117,8 @@ def test_powers_of_two_and_multiples_of_the_identity_change_nothing(seed):
     close(follow(ADAHEDGE, grads + shifts)[0], expected)
 
 
-def test_a_scale_that_the_dtype_cannot_hold_is_refused():
+def test_a_scale_that_the_dtype_cannot_hold_is_refused(on_the_cpu):
+    """A GPU keeps subnormal numbers, so it holds the second of these."""
     tiny = np.finfo(np.float32).tiny
     for grad in (np.diag([3e38, -3e38, 0]), np.diag([1.5, 1, 1]) * tiny, G * np.float64(1e50)):
         with np.errstate(over="ignore"):
