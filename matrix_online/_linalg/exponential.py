@@ -80,12 +80,13 @@ class Centred(NamedTuple):
         """
         product = _unrolled_product if len(self.x) <= UNROLLED_PRODUCT_UP_TO else _library_product
         halvings, power = self.halved_exponential(self.size / temperature, product)
-        # From trace one, so many squarings cannot underflow.
+        # At trace sqrt(d), the top eigenvalue is within that factor of 1. Its 16th power then fits
+        # float32 up to d = 2,048, and its 8th beyond.
         between_scalings, log_scale = 3 if len(power) <= 2048 else 2, jnp.zeros_like(self.mean)
         for step in range(_most_squarings(power.dtype)):
             squared, log_squared = product(power, power), 2 * log_scale
             if step % between_scalings == 0:
-                total = arrays.trace(power)
+                total = arrays.trace(power) / math.sqrt(len(power))
                 squared = arrays.scale(1 / total**2, squared)
                 log_squared = 2 * (log_scale + jnp.log(total))
             power = jnp.where(step < halvings, squared, power)

@@ -51,6 +51,16 @@ def test_products_are_as_exact_as_the_norm_allows(kernel, dim, dtype, x64):
     assert (np.abs(log_partitions - [reference.log_partition(a) for a in exact]) < allowed).all()
 
 
+@pytest.mark.parametrize("dim", [256, 1024])
+def test_fixed_squarings_of_large_matrices_neither_underflow_nor_overflow(dim):
+    """The flat spectrum stays near I/d for many squarings, and the other soon has rank one."""
+    for values in (np.linspace(-100, 0, dim), np.append(np.full(dim - 1, -100.0), 0)):
+        state, log_partition = jax.jit(kernels._by_fixed_products)(np.diag(values)[None])
+        masses = np.exp(values)
+        close(state[0], np.diag(masses / masses.sum()))
+        close(log_partition, [np.log(masses.sum())], 1e-4)
+
+
 @every_method
 def test_derivative_at_a_tie(method):
     direction = np.float32([[1, 2, 0], [2, 0, 0], [0, 0, -4]])
