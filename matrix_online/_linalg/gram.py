@@ -7,11 +7,11 @@ to more than the gap between the top eigenvalues.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from matrix_online._backend.dtypes import epsilon, real_dtype
-from matrix_online._linalg.arrays import adjoint, matmul, scale
+from matrix_online._linalg.arrays import adjoint, matmul, scale, squared_size
 from matrix_online._linalg.spectral import decompose
 
 
@@ -44,6 +44,8 @@ class Gram(NamedTuple):
         """That of the columns times a unitary Q, orthogonal and with the longest first; and Q."""
         spectrum = decompose(self.matrix(), "auto")
         values, Q = spectrum.values[::-1], spectrum.vectors[:, ::-1]
+        # A GPU's eigenvectors are a little too long, which every round would add to the columns.
+        Q = scale(lax.rsqrt(squared_size(Q).sum(0)), Q.T).T
         distances = (self.coarse[:, None] - values[None, :]).astype(Q.dtype)
         fine = matmul(adjoint(Q), matmul(self.fine, Q) + distances * Q)
         # Above the diagonal, an entry comes from the residual of its shorter column.

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
+from matrix_online._linalg import spectral
 from tests.support import data, reference
 from tests.support.checking import close, equations, same_trees, slow
 
@@ -131,6 +132,18 @@ def test_the_scale_does_not_matter(power):
 def test_a_scale_beyond_the_dtype_is_named(size, cause):
     with pytest.raises(mo.InvalidLossError, match=cause):
         mo.run(LEARNER, gains(np.full((9, 24, 1), size / 5)))
+
+
+def test_eigenvectors_that_are_a_little_too_long_add_no_regret(monkeypatch):
+    def too_long(matrix, method):
+        values, vectors = spectral.decompose(matrix, method)
+        return spectral.Spectrum(values, vectors * (1 + 1e-6))
+
+    monkeypatch.setattr("matrix_online._linalg.gram.decompose", too_long)
+    learner, rows = mo.SketchedAdaHedge(25, size=24), leaning(500, 24)[..., 0]  # a size of its own
+    state, history = mo.run(learner, gains(np.pad(rows, [(0, 0), (0, 1)])[..., None]))
+    best = np.linalg.eigvalsh(np.float64(rows).T @ rows)[-1]
+    close(learner.regret(state), history.loss.sum() + best, 1e-3)
 
 
 def test_long_rows_from_a_memory_map_or_an_iterator_in_bounded_memory(tmp_path):
