@@ -31,8 +31,8 @@ def scan(step: Step, state: Any, rows: Any, width: int) -> tuple[Any, Any]:
     """`lax.scan` over a NamedTuple of columns. It keeps the first `width` entries of each output.
 
     NumPy rows are cast to the dtype of the state's first field, and give NumPy results. One program
-    then serves every length. So chunks of any size give the same bits as one call, a new length
-    costs no compiling, and only one chunk of the input is ever copied.
+    on the CPU then serves every length. So chunks of any size give the same bits as one call, a new
+    length costs no compiling, and only one chunk of the input is ever copied.
     """
     if not isinstance(rows[0], np.ndarray):
         state, outputs = _scan_all(step, state, rows)
@@ -60,6 +60,13 @@ def _scan_all(step: Step, state: Any, rows: Any) -> tuple[Any, Any]:
     return lax.scan(plain, *varying_like((state, rows), state, rows))
 
 
+def _on_the_host() -> jax.sharding.Sharding | None:
+    try:
+        return jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+    except RuntimeError:  # JAX runs without its CPU backend
+        return None
+
+
 class _Program:
     """A chunk of steps, from one array to another, since a call pays for each array that it moves.
 
@@ -75,7 +82,8 @@ class _Program:
         ends = np.cumsum([math.prod(x.shape[1:]) for x in rows]).tolist()
         starts = zip([0, *ends], ends, rows, strict=False)
         self._columns = rows._make(slice(a, b) if x.ndim > 1 else a for a, b, x in starts)
-        self._width, self._compiled = ends[-1], jax.jit(self._steps)
+        # A step is hundreds of tiny tasks and branches, for each of which a GPU would wait.
+        self._width, self._compiled = ends[-1], jax.jit(self._steps, out_shardings=_on_the_host())
 
     def run(self, state: Any, rows: Any, width: int) -> tuple[Any, np.ndarray]:
         results = np.empty((len(rows[0]), width), self._dtype)
