@@ -53,21 +53,19 @@ def _setting(setting: dict[str, Any]) -> str:
 
 
 def _accelerators(devices: dict[str, Any]) -> str:
-    """What `make accelerator` found, or that nobody has run it."""
+    """What `make accelerator` found."""
+    columns = {"cpu": "`run`, CPU", "parallel": "`run`, in blocks"}
+    columns |= {"step": "`scan(step)`", "plain scan": "plain scan"}
     parts = []
-    for results in devices.values():
-        if entry := results.get("crossovers"):
-            lines = [
-                [
-                    r["learner"],
-                    r["dim"],
-                    *(r["us"].get(n, "") for n in ("cpu", "auto", "plain scan")),
-                ]
-                for r in sorted(entry["rows"], key=lambda r: (r["learner"], r["dim"]))
-            ]
-            header = ["learner", "d", "CPU, µs a round", "accelerator", "plain scan there"]
-            parts += [_setting(entry["setting"]), tables.markdown(header, lines)]
-    return "\n\n".join(parts) or "**Speed is not measured on a GPU.**"
+    for entry in filter(None, (results.get("crossovers") for results in devices.values())):
+        lines = [
+            [r["learner"], r["dim"], *(r["us"].get(name, "") for name in columns)]
+            for r in sorted(entry["rows"], key=lambda r: (r["learner"], r["dim"]))
+            if "us" in r
+        ]
+        header = ["learner", "d", *columns.values()]
+        parts += [_setting(entry["setting"]), tables.markdown(header, lines)]
+    return "\n\n".join(parts)
 
 
 def _plot() -> Figure:

@@ -63,8 +63,10 @@ def strict_promotion(request):
 @pytest.fixture
 def on_the_cpu():
     """For what only a CPU does, on a machine with an accelerator."""
-    with jax.default_device("cpu" if jax.default_backend() != "cpu" else None):
-        yield
+    if jax.default_backend() != "cpu":
+        jax.config.update("jax_default_device", "cpu")  # for every thread
+    yield
+    jax.config.update("jax_default_device", None)
 
 
 @pytest.fixture

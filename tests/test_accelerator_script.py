@@ -6,10 +6,10 @@ import jax
 import pytest
 
 import matrix_online as mo
+from benchmarks import results_file
 from benchmarks.accelerator import agreement, crossovers
 from benchmarks.accelerator.__main__ import main
-from matrix_online._backend import kernel
-from matrix_online._backend.tuning import Crossovers
+from matrix_online._backend import kernel, tuning
 from matrix_online._core.learner import fast_paths
 from tests.support.zoo import CASES
 
@@ -19,12 +19,12 @@ pytestmark = pytest.mark.lenient
 @pytest.mark.slow
 def test_a_rehearsal_checks_measures_saves_and_prints_the_row(tmp_path, capsys):
     assert main(["--rehearse", str(tmp_path)]) == 0
-    assert "Crossovers(matmul={'float32': " in capsys.readouterr().out
+    assert "eigh=" in capsys.readouterr().out
     results = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("*/*.json")}
     assert [row["agrees"] for row in results["agreement"]["rows"]] == [True, True]
     adahedge, hedge = (set(row["us"]) for row in results["crossovers"]["rows"])
     scans = {"step", "eigh step", "matmul step", "plain scan"}
-    assert adahedge == hedge == {"cpu", "auto", "parallel", "parallel +WHILE"} | scans
+    assert adahedge == hedge == {"cpu", "auto", "parallel"} | scans
 
 
 def test_an_error_costs_one_case_and_is_reported(tmp_path, capsys, monkeypatch):
@@ -83,20 +83,20 @@ def test_the_row_stops_at_the_first_size_that_loses():
 
     rows = [
         row("Squint", 4, 9, 20, 1),
-        row("Squint", 64, 9, 5, 7),
-        row("Squint", 256, 9, 8, 2),
-        row("Squint", 1024, 9, 10),
-        row("Hedge", 16, 9, 5, 1),
-        row("Hedge", 64, 9, 5, 1),
-        {"learner": "Tracking", "dim": 16, "us": {"step": 9, "parallel": 2}},
-        {"learner": "AdaHedge", "dim": 64, "us": {"step": 9, "parallel": 10}},
+        row("Squint, complex64", 64, 9, 5, 7),
+        row("Squint", 256, 9, 10, 2),
+        row("Hedge", 16, 9, 10, 1),
+        row("Hedge", 64, 9, 10, 1),
+        {"learner": "SharedSquint", "dim": 32, "us": {"step": 9, "parallel": 2}},
+        {"learner": "SharedSquint", "dim": 64, "us": {"step": 9, "parallel": 10}},
     ]
-    expected = Crossovers(
-        matmul={"float32": 256},
-        sweeps={"float32": 4},
-        one_pass={"float32": 16},
-    )
-    assert crossovers.tuning_row(rows).endswith(f": {expected}")
+    assert crossovers.tuning_row(rows) == "eigh=16, sweeps=4, one_pass=32"
+
+
+def test_the_table_holds_what_the_saved_timings_show():
+    rows = results_file.load()["nvidia-h100-80gb-hbm3"]["crossovers"]["rows"]
+    sizes = {name: x["float32"] for name, x in tuning.TABLE["cuda"]._asdict().items() if x}
+    assert crossovers.tuning_row(rows) == ", ".join(f"{x}={size}" for x, size in sizes.items())
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is an accelerator")

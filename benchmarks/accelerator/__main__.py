@@ -57,9 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         ]
         rows += _collect("crossovers", timings, 1, device, folder)
         timed = [x for x in results_file.saved_rows(device, "crossovers", folder) if "us" in x]
-        print(
-            f"\nFor TABLE in matrix_online/_backend/tuning.py:\n    {crossovers.tuning_row(timed)},"
-        )
+        print(f"\nFor TABLE in matrix_online/_backend/tuning.py: {crossovers.tuning_row(timed)}")
         print("Then run `python -m benchmarks --report`, and commit the results and the docs.")
 
     failed = [row for row in rows if "error" in row or not row.get("agrees", True)]

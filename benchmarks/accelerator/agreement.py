@@ -82,7 +82,7 @@ def _play_on(device: Any, learner: Any, solver: Any) -> Results:
     return Results(np.asarray(history.loss), play)
 
 
-def stream_for(learner: Any, rounds: int, seed: int = 0) -> Any:
+def stream_for(learner: Any, rounds: int, seed: int = 0, dtype: str = "float32") -> Any:
     family, dim = type(learner).__module__.split(".")[1], learner.dim
     if isinstance(learner, mo.SketchedAdaHedge):
         rows = streams.unit_rows(rounds, 1 / np.arange(1, dim + 1), seed)
@@ -90,7 +90,7 @@ def stream_for(learner: Any, rounds: int, seed: int = 0) -> Any:
     if family == "pca":
         return streams.unit_rows(8 * rounds, 0.8 ** np.arange(dim), seed).reshape(rounds, 8, -1)
     if family != "rotations":
-        return streams.dense_losses(rounds, dim, seed)
+        return streams.dense_losses(rounds, dim, seed, dtype)
     x, noise = (streams.unit_rows(rounds, np.ones(dim), 2 * seed + i) for i in (0, 1))
     if not learner.motion:
         return x, x + noise / 2

@@ -1,7 +1,7 @@
 """The one table behind `"auto"`, and other choices that rest on measurements.
 
 `python -m benchmarks choices kernels` repeats the measurements, and `make accelerator` prints the
-row for a GPU. A platform or dtype that is not in `TABLE` gets `eigh` and the scan.
+sizes for a GPU. A platform that is not in `TABLE` gets `eigh` and the scan.
 """
 
 from typing import Literal, NamedTuple, get_args
@@ -14,11 +14,14 @@ METHODS = get_args(Method)
 Decomposition = Literal["auto", "eigh", "native"]  # for the learners that need eigenvectors
 DECOMPOSITIONS = get_args(Decomposition)
 
+_DTYPES = ("float32", "float64", "complex64", "complex128")
+
 
 class Crossovers(NamedTuple):
     """For each dtype, the largest dimension at which a choice beats its plain alternative."""
 
-    matmul: dict[str, int]  # method="matmul" over "eigh"; on a GPU, for a block of rounds
+    matmul: dict[str, int]  # on a CPU: products over a decomposition, for a Gibbs state
+    eigh: dict[str, int]  # on a GPU the reverse, as a small round is all launches
     sweeps: dict[str, int]  # solver="parallel" over "scan", for Squint and iProd
     one_pass: dict[str, int]  # the same, for the learners that need one pass
 
@@ -26,20 +29,24 @@ class Crossovers(NamedTuple):
 TABLE = {
     "cpu": Crossovers(
         matmul={"float32": 1024, "float64": 512, "complex64": 256, "complex128": 32},
+        eigh={},
         sweeps={},
         one_pass={"float32": 16, "float64": 16, "complex64": 16, "complex128": 16},
     ),
-    # ESTIMATED from the launches and waits of the compiled programs. No GPU has been measured.
+    # From an H100, with a case or two in other dtypes than float32.
     "cuda": Crossovers(
-        matmul={"float32": 64},
-        sweeps={"float32": 64},
-        one_pass={"float32": 64},
+        matmul={},
+        eigh=dict.fromkeys(_DTYPES, 16),
+        sweeps=dict.fromkeys(_DTYPES, 256),
+        one_pass=dict.fromkeys(_DTYPES, 256),
     ),
 }
 
 
 def products_win(platform: str, dim: int, dtype: np.dtype) -> bool:
-    return dim <= TABLE[platform].matmul.get(dtype.name, 0)
+    if platform == "cpu":
+        return dim <= TABLE[platform].matmul[dtype.name]
+    return dim > TABLE[platform].eigh[dtype.name]
 
 
 BlockKind = Literal["one pass", "sweeps", "rotations"]
@@ -49,15 +56,13 @@ BlockKind = Literal["one pass", "sweeps", "rotations"]
 _MOST_BLOCK_ROWS_ON_CPU = 48
 
 
-def block_platforms(kind: BlockKind, matrices: int, dim: int, dtype: str) -> list[str]:
-    """Where "auto" solves rounds in blocks of this kind, with so many matrices for each round."""
+def blocks_win(platform: str, kind: BlockKind, matrices: int, dim: int, dtype: str) -> bool:
+    """Whether "auto" solves rounds in blocks of this kind, with so many matrices for each round."""
     pays_on_cpu = kind != "rotations" and matrices * dim <= _MOST_BLOCK_ROWS_ON_CPU
-    return [
-        platform
-        for platform, row in TABLE.items()
-        if dim <= (row.sweeps if kind == "sweeps" else row.one_pass).get(dtype, 0)
-        and (platform != "cpu" or pays_on_cpu)
-    ]
+    if platform not in TABLE or (platform == "cpu" and not pays_on_cpu):
+        return False
+    row = TABLE[platform]
+    return dim <= (row.sweeps if kind == "sweeps" else row.one_pass).get(dtype, 0)
 
 
 NativeJob = Literal[
@@ -74,7 +79,6 @@ NativeJob = Literal[
 # On a CPU: the largest dimension at which the C++ kernel beats the next best way to do a job, for
 # each of `_DTYPES`. The lanes must be 1.3 times as fast as whole rounds, in the geometric mean over
 # a learnt stream, pure noise and a cold start.
-_DTYPES = ("float32", "float64", "complex64", "complex128")
 _LARGEST_NATIVE: dict[str, dict[NativeJob, tuple[int, ...]]] = {
     "avx512": {
         "second_order": (512, 512, 512, 512),
@@ -137,10 +141,17 @@ def default_platform() -> str:
 
 
 # A `vmap` of so many streams fills an accelerator without blocks, so "auto" gives it to the scan.
-PARALLEL_BELOW_STREAMS = 64
+PARALLEL_BELOW_STREAMS = 128
 
 # A shorter sequence would be mostly padding in a block, so "auto" gives it to the scan.
 PARALLEL_FROM_ROUNDS = 1024
+PARALLEL_FROM_SHARE_ON_A_GPU = 1 / 4  # of a block
+
+# cuSOLVER decomposes two matrices up to this size sooner than one, for which it waits for the host.
+PAIRED_EIGH_UP_TO = 128
+
+# Up to this size, spare squarings cost a GPU less than waiting to learn how many are due.
+FIXED_SQUARINGS_UP_TO = 256
 
 # Products written as multiply-adds, which XLA fuses with their neighbours.
 UNROLLED_PRODUCT_UP_TO = 8

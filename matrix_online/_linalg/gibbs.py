@@ -21,32 +21,29 @@ from matrix_online._linalg.spectral import decompose, softmax_matrix
 Solver = Callable[[Array], tuple[Array, Array]]  # as `gibbs_states` is
 
 
-def gibbs_states(
-    exponents: Array, method: Method, on_gpu: Solver | None = None
-) -> tuple[Array, Array]:
+def gibbs_states(exponents: Array, method: Method, is_block: bool = False) -> tuple[Array, Array]:
     """exp(A) / tr exp(A) and ln tr exp(A), for each A of a stack `(n, d, d)`.
 
-    `on_gpu` is what "auto" takes there, in place of a fixed number of products.
+    A loop of squarings makes a GPU wait for the host. Large matrices are worth that, and so is
+    the long stack of a block.
     """
     dim, dtype = exponents.shape[-1], exponents.dtype
     if method == "eigh":
         return by_eigh(exponents)
-    solvers: dict[str, Solver]
-    if method == "matmul":
-        solvers = {"cpu": _by_products_on_cpu, "default": _by_batched_products}
-    else:
-        on_cpu_alone = _by_products_on_cpu if tuning.products_win("cpu", dim, dtype) else by_eigh
-        solvers = {"cpu": on_cpu_alone, "cuda": on_gpu or _by_fixed_products, "default": by_eigh}
+    is_worth_a_loop = is_block or dim > tuning.FIXED_SQUARINGS_UP_TO
+    solvers: dict[str, Solver] = {
+        "cpu": _by_products_on_cpu,
+        "cuda": _by_batched_products if is_worth_a_loop else _by_fixed_products,
+        "default": _by_batched_products if method == "matmul" else by_eigh,
+    }
+    if method != "matmul" and not tuning.products_win("cpu", dim, dtype):
+        solvers["cpu"] = by_eigh
+    if method != "matmul" and not tuning.products_win("cuda", dim, dtype) and not is_block:
+        solvers["cuda"] = by_eigh
     fast: Solver = functools.partial(lax.platform_dependent, **solvers)
     if kernel.chosen(method, "gibbs", dim, dtype):
         fast = on_cpu(_natively, fast)
     return transforms.differentiated_as(fast, _smooth(method, exponents))(exponents)
-
-
-def for_a_block(exponents: Array) -> tuple[Array, Array]:
-    """On a GPU. A loop of squarings waits for the host, but a long stack makes up for that."""
-    products_win = tuning.products_win("cuda", exponents.shape[-1], exponents.dtype)
-    return (_by_batched_products if products_win else by_eigh)(exponents)
 
 
 def has_native_derivatives(method: Method, dim: int, dtype: np.dtype) -> bool:
@@ -87,12 +84,12 @@ def _smooth_gibbs_state_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tu
     return (state, log_partition), (motion, arrays.inner(state, direction))
 
 
-def exact_gibbs_states(exponents: Array, method: Method, on_gpu: Solver | None = None) -> Array:
+def exact_gibbs_states(exponents: Array, method: Method, is_block: bool = False) -> Array:
     """exp(A) / tr exp(A) for each A of a stack, however far below the rest some axes lie."""
 
     def without_dead_axes(exponents: Array) -> Array:
         exponents, live = jax.vmap(_live_part)(exponents)
-        return arrays.unit_trace(jnp.where(live, gibbs_states(exponents, method, on_gpu)[0], 0))
+        return arrays.unit_trace(jnp.where(live, gibbs_states(exponents, method, is_block)[0], 0))
 
     def smooth(exponents: Array) -> Array:
         return arrays.unit_trace(_smooth(method, exponents)(exponents)[0])

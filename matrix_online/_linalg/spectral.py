@@ -6,14 +6,14 @@ by divided differences. So the eigenvalues may only feed functions that treat th
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from matrix_online._backend import kernel
+from matrix_online._backend import kernel, tuning
 from matrix_online._backend.dtypes import epsilon, real_dtype
 from matrix_online._backend.platforms import on_cpu, one_at_a_time
 from matrix_online._backend.transforms import first_order_only
@@ -54,12 +54,27 @@ def _by_eigh(a: Array) -> Spectrum:
     safe = jnp.where(finite, arrays.hermitian_part(a), 0)
     # Some solvers square the entries, so those are brought near 1 first. The scaling is exact.
     size = arrays.power_of_two_below(jnp.maximum(jnp.abs(safe.real), jnp.abs(safe.imag)).max())
-    values, vectors = one_at_a_time(_eigh)(arrays.scale(1 / size, safe))
+    pairs = tuning.default_platform() == "cuda" and len(a) <= tuning.PAIRED_EIGH_UP_TO
+    values, vectors = one_at_a_time(_eigh_of_a_pair if pairs else _eigh)(
+        arrays.scale(1 / size, safe)
+    )
     return Spectrum(jnp.where(finite, size * values, jnp.nan), vectors)
 
 
 def _eigh(a: Array) -> Spectrum:
     return Spectrum(*jnp.linalg.eigh(a, symmetrize_input=False))
+
+
+@jax.custom_batching.custom_vmap
+def _eigh_of_a_pair(a: Array) -> Spectrum:
+    """Takes a GPU's solver for stacks, which is the quicker one."""
+    return _eigh(jnp.stack([a, a])).part(0)
+
+
+@_eigh_of_a_pair.def_vmap
+def _eigh_of_a_stack(size: int, batched: list[bool], a: Array) -> tuple[Spectrum, Any]:
+    spectra = jax.tree.map(lambda x: x[None], _eigh_of_a_pair(a[0])) if size == 1 else _eigh(a)
+    return spectra, Spectrum._make([True, True])
 
 
 @decompose.defjvp

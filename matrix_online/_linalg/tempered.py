@@ -15,7 +15,7 @@ from jax import Array, lax
 from matrix_online._backend.dtypes import epsilon
 from matrix_online._backend.pytree import Tree
 from matrix_online._backend.transforms import differentiated_as, with_derivative_of
-from matrix_online._backend.tuning import Method
+from matrix_online._backend.tuning import Method, products_win
 from matrix_online._linalg import arrays, exponential, gibbs, spectral
 from matrix_online._linalg.sums import Sum
 
@@ -32,14 +32,16 @@ GibbsStates = Callable[[Array], Gibbs]  # of the temperature
 Solver = Callable[[Sum, Array | None], GibbsStates]  # of S and ln U; None is the prior I/d
 
 
-def by_method(method: Method, rule: Callable[..., Tree], *args: Any) -> Tree:
-    """`rule(solver, *args)`, with the solver that suits the method and the platform."""
+def by_method(method: Method, like: Array, rule: Callable[..., Tree], *args: Any) -> Tree:
+    """`rule(solver, *args)`, with the solver that suits the method, platform and matrix."""
     products = functools.partial(rule, by_products)
     refined = functools.partial(rule, functools.partial(by_decomposition, method))
     if method in ("eigh", "matmul"):
         fast = refined if method == "eigh" else products
-    else:
+    elif products_win("cuda", len(like), like.dtype):
         fast = functools.partial(lax.platform_dependent, cuda=products, default=refined)
+    else:
+        fast = refined
     smooth = functools.partial(rule, functools.partial(_smoothly, method))
     return differentiated_as(fast, smooth)(*args)
 

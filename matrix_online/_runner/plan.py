@@ -125,10 +125,11 @@ def _path(job: Job, dtype: np.dtype, rounds: int, size: int, streams: int) -> Pa
     if offered.block is None:
         return _scan_because(f"{type(learner).__name__} {offered.why_no_block}", solver)
     kind, matrices = offered.block.kind, offered.block.matrices
+    share = tuning.PARALLEL_FROM_SHARE_ON_A_GPU * _chunk(job, "blocks", rounds, size, streams)
     pays = (
-        rounds >= tuning.PARALLEL_FROM_ROUNDS
+        rounds >= (tuning.PARALLEL_FROM_ROUNDS if job.platform == "cpu" else share)
         and streams < tuning.PARALLEL_BELOW_STREAMS
-        and job.platform in tuning.block_platforms(kind, matrices, learner.dim, dtype.name)
+        and tuning.blocks_win(job.platform, kind, matrices, learner.dim, dtype.name)
     )
     return "blocks" if (many and pays) or solver == "parallel" else "scan"
 

@@ -20,7 +20,7 @@ from matrix_online._core.faults import unless_finite
 from matrix_online._core.fields import Scalar
 from matrix_online._core.state import State, Update, saturating_add
 from matrix_online._linalg import arrays
-from matrix_online._linalg.gibbs import exact_gibbs_states, for_a_block
+from matrix_online._linalg.gibbs import exact_gibbs_states
 from matrix_online._linalg.spectral import Spectrum
 from matrix_online._linalg.sums import (
     Sum,
@@ -215,7 +215,7 @@ def hedge(learner: Hedge, state: State, matrices: Array, valid: Array) -> tuple[
     rate_after = jax.vmap(lambda rounds: learner._rate(rounds, dtype))
     counts = running_sums(valid.astype(jnp.int32))
     exponents = arrays.scale(rate_after(saturating_add(state.rounds, counts)), totals)
-    after = exact_gibbs_states(old.log_prior[None] + exponents, learner.method, for_a_block)
+    after = exact_gibbs_states(old.log_prior[None] + exponents, learner.method, is_block=True)
     plays = before_each_round(state.play, after)
 
     # The valid rounds use the next counts[-1] rates, wherever in the block they fall.

@@ -73,7 +73,7 @@ class Squint(SecondOrderQueries, base.LearnerWithPrior):
             old.sums,
         )
         A = self._exponents(totals_of(sums), old.log_prior)
-        states, log_z = gibbs.gibbs_states(A, self.method, on_gpu=gibbs.by_eigh)
+        states, log_z = gibbs.gibbs_states(A, self.method)
         W = arrays.unit_trace(arrays.weighted_sum(rates.shares(log_z), states))
         # A round adds a bounded amount, so nothing can overflow.
         return Update(W, SecondOrderState(sums, old.log_prior, log_z), paid, NO_FAULT)

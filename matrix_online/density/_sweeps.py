@@ -16,7 +16,7 @@ from matrix_online._backend.dtypes import epsilon
 from matrix_online._backend.transforms import varying_like
 from matrix_online._core.state import State, Update
 from matrix_online._linalg import arrays
-from matrix_online._linalg.gibbs import for_a_block, gibbs_states
+from matrix_online._linalg.gibbs import gibbs_states
 from matrix_online._linalg.sums import before_each_round, running_sums, scan_in_parallel, totals_of
 from matrix_online._rules.rates import Rates
 from matrix_online.density._losses import expected_loss
@@ -76,7 +76,7 @@ def solve_by_sweeps(
         stack = jax.vmap(learner._exponents, (0, None))(totals, log_prior)
         states, log_partitions = jax.tree.map(
             lambda x: x.reshape(*stack.shape[:2], *x.shape[1:]),
-            gibbs_states(lax.collapse(stack, 0, 2), learner.method, for_a_block),
+            gibbs_states(lax.collapse(stack, 0, 2), learner.method, is_block=True),
         )
         log_terms = log_weights[None, :] + log_partitions
         # The states after round t meet the loss of round t + 1.

@@ -49,7 +49,7 @@ class SelfTuning(LearnerWithPrior):
         def rule(solver: tempered.Solver, learner: "SelfTuning", *args: Any) -> Update:
             return learner._round(solver, *args)
 
-        return tempered.by_method(self.method, rule, self, state, loss)
+        return tempered.by_method(self.method, state.play, rule, self, state, loss)
 
     def _fault(self, state: State, loss: Array | Hinted, update: Update) -> Array:
         """The loss and Delta may be so small that the gap is flushed to 0. Or a sum overflows."""

@@ -99,7 +99,7 @@ def log_loss(W, bit):
     return -jnp.log(W[bit, bit])
 
 
-def test_it_learns_a_rare_outcome():
+def test_it_learns_a_rare_outcome(on_the_cpu):
     learner, rate = mo.LogBarrier(2), 0.005
     least = -10_000 * (rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
     for seed in range(20):

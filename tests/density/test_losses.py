@@ -166,7 +166,7 @@ def test_a_list_of_low_rank_losses_is_a_stream():
     same_trees(as_list, mo.run(mo.Hedge(3), mo.LowRank(x, -1, 1)))
 
 
-def test_a_low_rank_stream_is_never_formed_whole():
+def test_a_low_rank_stream_is_never_formed_whole(on_the_cpu):
     learner, stream = mo.IProd(24, method="eigh"), mo.LowRank(np.zeros((10_000, 24, 2)))
     found = checking.equations(lambda s, x: mo.run(learner, x, state=s), learner.init(), stream)
     assert max(v.aval.size for e in found for v in e.outvars) < 10_000 * 24 * 24 / 4

@@ -56,8 +56,26 @@ def test_products_raise_a_temperature_that_the_dtype_cannot_resolve():
     assert learner.regret(state) <= learner.bound(state) < 1e7
 
 
-@pytest.mark.parametrize("kind", [*SELF_TUNING, mo.Hedge])
-def test_on_a_gpu_a_step_has_no_decomposition_loop_or_branch(kind):
+@pytest.mark.parametrize("kind", [mo.AdaHedge, mo.Hedge, mo.SharedSquint])
+def test_on_a_gpu_a_small_step_takes_the_solver_for_stacks(kind, monkeypatch):
+    learner, loss = kind(7, method="eigh"), np.float32(data.losses(1, 7)[0])
+    state = learner.init()
+
+    def stacks(function, *args):
+        text = checking.lowered_for("cuda", function, *args)
+        return re.findall(r"@cusolver.*: \(tensor<(\w+)xf32>", text)
+
+    monkeypatch.setattr("matrix_online._backend.tuning.default_platform", lambda: "cuda")
+    assert stacks(kind(7).step, state, loss) == ["2x7x7"]
+    assert stacks(jax.vmap(kind(7).step, (None, 0)), state, np.stack(3 * [loss])) == ["3x7x7"]
+    with jax.default_matmul_precision("highest"):  # a context of its own, so it is traced anew
+        paired = learner.step(state, loss)[1]
+    monkeypatch.undo()
+    close(paired, learner.step(state, loss)[1], 1e-6)
+
+
+@pytest.mark.parametrize("kind", [*SELF_TUNING, mo.Hedge, mo.Squint])
+def test_on_a_gpu_a_larger_step_has_no_decomposition_loop_or_branch(kind):
     learner = kind(20)
     text = checking.lowered_for(
         "cuda", learner.step, jax.eval_shape(learner.init), np.eye(20, dtype="f")
@@ -125,12 +143,11 @@ def test_auto_follows_the_platform_that_is_compiled_for(monkeypatch):
     batched_products = r"dot_general.*-> tensor<2048x4x4xf32>"
     assert re.search(batched_products, checking.lowered_for("cuda", run(), losses))
     assert "Eigh" in checking.lowered_for("tpu", run(), losses)
-    in_turn = checking.lowered_for("cuda", run(solver="scan"), losses)
-    assert "cusolver" not in in_turn
+    assert "cusolver_syevd" in checking.lowered_for("cuda", run(solver="scan"), losses)
 
 
 def test_on_a_gpu_the_products_are_batched_over_the_rates():
-    learner = mo.Squint(20, method="matmul")
-    text = checking.lowered_for("cuda", learner.step, learner.init(), np.eye(20))
-    assert len(re.findall(r"dot_general.*-> tensor<12x20x20xf32>", text)) == 4
+    learner, loss = mo.Squint(300), np.eye(300)
+    text = checking.lowered_for("cuda", learner.step, jax.eval_shape(learner.init), loss)
+    assert len(re.findall(r"dot_general.*-> tensor<12x300x300xf32>", text)) == 4
     assert "cusolver" not in text

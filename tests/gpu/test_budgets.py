@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import matrix_online as mo
-from benchmarks.accelerator import agreement, crossovers
+from benchmarks.accelerator import agreement
 from matrix_online._runner.chunks import play_chunk
 from matrix_online._runner.plan import Job, choose
 from matrix_online._runner.sources import Given
@@ -31,27 +31,26 @@ class Budget(NamedTuple):
 
 # First, a full chunk of a long `mo.run`, in which a loop of unknown length counts once. Second, the
 # launches and waits of one round of `lax.scan(learner.step, ...)`, and the memory of 100.
-# A learner that decomposes one matrix a round waits for that. The sketch also waits to learn
-# whether its buffer is full, and if so, whether the fold needs another pass.
+# SketchedPCA waits to learn whether its buffer is full, and then whether a fold needs another pass.
 BUDGETS = {
     "Squint": (Budget(570, 3, 330), Budget(49, 0, 1)),
     "IProd": (Budget(640, 3, 330), Budget(65, 0, 1)),
-    "Hedge": (Budget(250, 2, 40), Budget(118, 0, 1)),
-    "AdaHedge": (Budget(50_000, 1, 45), Budget(164, 0, 1)),
-    "SharedSquint": (Budget(110_000, 2, 49), Budget(61, 1, 1)),
-    "Optimistic": (Budget(82_000, 1, 76), Budget(248, 0, 1)),
-    "Tracking": (Budget(145_000, 1, 340), Budget(181, 0, 1)),
-    "LogBarrier": (Budget(520_000, ROUNDS, 9), Budget(132, 1, 1)),
+    "Hedge": (Budget(180, 2, 40), Budget(50, 0, 1)),
+    "AdaHedge": (Budget(50_000, 1, 45), Budget(38, 0, 1)),
+    "SharedSquint": (Budget(110_000, 1, 49), Budget(61, 0, 1)),
+    "Optimistic": (Budget(82_000, 1, 76), Budget(59, 0, 1)),
+    "Tracking": (Budget(145_000, 1, 340), Budget(62, 0, 1)),
+    "LogBarrier": (Budget(520_000, 0, 9), Budget(132, 0, 1)),
     "DampedSquint": (Budget(120_000, 0, 14), Budget(50, 0, 1)),
     "PlainProduct": (Budget(68_000, 0, 14), Budget(38, 0, 1)),
-    "Sandwich": (Budget(110_000, ROUNDS, 14), Budget(50, 1, 1)),
-    "Squint, complex": (Budget(120_000, 0, 58), Budget(62, 0, 36)),
-    "AdaHedge, discount": (Budget(50_000, 1, 45), Budget(165, 0, 1)),
+    "Sandwich": (Budget(100_000, 0, 14), Budget(50, 0, 1)),
+    "Squint, complex": (Budget(540, 3, 440), Budget(62, 0, 36)),
+    "AdaHedge, discount": (Budget(50_000, 1, 45), Budget(38, 0, 1)),
     "AdaHedge, d = 33": (Budget(50_000, 1, 190), Budget(166, 0, 2)),
-    "Custom": (Budget(480_000, 0, 9), Budget(126, 0, 1)),
-    "SketchedAdaHedge": (Budget(1250, 32, 3), Budget(59, 1, 57)),
+    "Custom": (Budget(190_000, 0, 9), Budget(54, 0, 1)),
+    "SketchedAdaHedge": (Budget(1250, 0, 3), Budget(59, 0, 57)),
     "StreamingPCA": (Budget(320_000, 0, 5), Budget(79, 0, 1)),
-    "SketchedPCA": (Budget(520_000, 5 * ROUNDS, 18), Budget(140, 5, 1)),
+    "SketchedPCA": (Budget(520_000, 2 * ROUNDS, 10), Budget(130, 2, 1)),
     "rotations.AdaHedge": (Budget(50_000, 1, 2), Budget(58, 0, 1)),
     "rotations.Tracking": (Budget(130_000, 1, 10), Budget(80, 0, 1)),
     "rotations.Squint": (Budget(250_000, 0, 1), Budget(60, 0, 1)),
@@ -107,11 +106,11 @@ def test_a_scan_of_step(name):
 
 
 def test_a_full_chunk_of_large_matrices_never_waits():
-    hold(h100.cost(*full_chunk(mo.Squint(128))), Budget(30_000, waits=0, mebibytes=220))
+    hold(h100.cost(*full_chunk(mo.Squint(128), "scan")), Budget(92_000, waits=0, mebibytes=220))
 
 
 @pytest.mark.parametrize(
-    ("streams", "budget"), [(32, Budget(10_000, 100, 580)), (1024, Budget(150_000, ROUNDS, 4_800))]
+    ("streams", "budget"), [(32, Budget(10_000, 100, 580)), (1024, Budget(110_000, 0, 4_800))]
 )
 def test_a_wide_vmap_fits(streams, budget):
     """The input alone is 4 MiB a stream."""
@@ -143,12 +142,6 @@ def step_with_a_product(total, loss):
 )
 def test_a_users_own_products_are_not_in_tf32(program):
     assert not h100.cost(program, np.ones((2, 32, 32), np.float32)).uses_tf32
-
-
-def test_the_option_for_while_graphs_puts_every_loop_in_a_graph():
-    chunk = full_chunk(mo.Hedge(4, method="matmul"), "scan")
-    assert h100.cost(*chunk).loops_outside_graphs > 0
-    assert h100.cost(*chunk, **crossovers.WHILE_GRAPHS).loops_outside_graphs == 0
 
 
 def test_the_count_sees_tf32_and_waits():

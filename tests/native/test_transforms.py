@@ -134,7 +134,8 @@ def test_threads_change_no_bit_and_cannot_deadlock(learner, rounds):
 def test_an_export_does_not_name_the_kernel():
     learner, loss = mo.AdaHedge(3, method="native"), data.losses(1, 3)[0].astype(np.float32)
     state = learner.init()
-    exported = jax.export.export(jax.jit(lambda loss: learner.step(state, loss)[1]))(loss)
+    step = jax.jit(lambda loss: learner.step(state, loss)[1])
+    exported = jax.export.export(step, platforms=["cpu"])(loss)
     assert "@matrix_online" not in exported.mlir_module()
     close(exported.call(loss), learner.step(state, loss)[1])
 

@@ -74,11 +74,10 @@ class Cost(NamedTuple):
     mebibytes: float  # arguments, results and temporaries
     lines_of_code: int  # of PTX, which is what takes time to compile
     uses_tf32: bool
-    loops_outside_graphs: int  # the outermost loops that the host itself must drive
 
 
-def cost(function, *args, **options):
-    """`args` need only shapes and dtypes. `options` go to the compiler."""
+def cost(function, *args):
+    """`args` need only shapes and dtypes."""
     # The platform must be named: the default is TPU.
     devices = topologies.get_topology_desc(
         platform="cuda", target_config=_TARGET, topology="1x1x1"
@@ -86,18 +85,14 @@ def cost(function, *args, **options):
     on_gpu = jax.NamedSharding(jax.sharding.Mesh(devices, "gpu"), jax.P())
     args = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on_gpu), args)
     with tempfile.TemporaryDirectory() as folder:
-        options |= {"xla_gpu_autotune_level": 0, "xla_dump_to": folder}  # tuning needs a device
+        options = {"xla_gpu_autotune_level": 0, "xla_dump_to": folder}  # tuning needs a device
         compiled = jax.jit(function).lower(*args).compile(compiler_options=options)
-        machine_code, tasks = (
-            "".join(path.read_text() for path in Path(folder).glob(pattern))
-            for pattern in ("*.ptx", "*after_thunk_passes.txt")
-        )
+        machine_code = "".join(path.read_text() for path in Path(folder).glob("*.ptx"))
     assert machine_code or not re.search(r" fusion\(", compiled.as_text()), "no PTX was dumped"
     memory, text = compiled.memory_analysis(), compiled.as_text()
     size = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
     tf32 = ".tf32" in machine_code or _has_inexact_product(text)
-    loops = len(re.findall(r"^\d+: kWhile", tasks, re.MULTILINE))
-    return Cost(*_launches_and_waits(text), size / 2**20, machine_code.count("\n"), tf32, loops)
+    return Cost(*_launches_and_waits(text), size / 2**20, machine_code.count("\n"), tf32)
 
 
 def _has_inexact_product(text):

@@ -205,7 +205,7 @@ def test_the_arguments_have_the_names_of_optax():
 
 @pytest.mark.parametrize("kind", [mo.AdaHedge, mo.Tracking, mo.Squint, mo.Hedge])
 @pytest.mark.skipif(not kernel.available(), reason="the learner's own round may then take one")
-def test_an_ordinary_step_takes_no_decomposition(kind):
+def test_an_ordinary_step_takes_no_decomposition(kind, on_the_cpu):
     opt = mo.as_optax(kind(3), average=True)
     program = jax.jit(opt.update).lower(G, jax.eval_shape(opt.init, START), START).compile()
     calls = [line for line in program.as_text().splitlines() if "custom_call_target" in line]
@@ -325,7 +325,7 @@ def test_tree_map_params_finds_the_fields_that_are_shaped_like_the_parameters():
 
 
 @pytest.mark.parametrize("spec", [jax.P("x"), jax.P(None, "x")], ids=["stack", "rows"])
-def test_on_an_explicitly_sharded_stack(spec):
+def test_on_an_explicitly_sharded_stack(spec, on_the_cpu):
     learner = mo.AdaHedge(2)
     opt, grads = mo.as_optax(learner, average=True), data.hermitian((2, 2, 2, 2)).astype(np.float32)
 
@@ -343,7 +343,7 @@ def test_on_an_explicitly_sharded_stack(spec):
         )
 
     start = np.float32([data.density(2, seed) for seed in range(2)])
-    sharding = jax.NamedSharding(jax.make_mesh((2,), ("x",)), spec)
+    sharding = jax.NamedSharding(jax.make_mesh((2,), ("x",), devices=jax.devices("cpu")[:2]), spec)
     results = everything(*jax.device_put((start, list(grads)), sharding))
     assert all(result.sharding.is_equivalent_to(sharding, 3) for result in results[:2])
     for result, expected in zip(results, everything(start, list(grads)), strict=True):
