@@ -146,10 +146,13 @@ def _last_play(grads):
 
 
 def _last_params(gradient):
-    def step(carry, t):
-        return follow(ADAHEDGE, [gradient(carry[0], t)], *carry), None
+    """The mean of the last 50, as they never quite settle."""
 
-    return jax.lax.scan(step, (START, ADAHEDGE.init(START)), np.arange(2000))[0][0]
+    def step(carry, t):
+        params, state = follow(ADAHEDGE, [gradient(carry[0], t)], *carry)
+        return (params, state), params
+
+    return jax.lax.scan(step, (START, ADAHEDGE.init(START)), np.arange(2000))[1][-50:].mean(0)
 
 
 @jax.jit
@@ -169,13 +172,13 @@ def _after_disturbances(spikes, factors):
 @pytest.mark.parametrize("size", [1e3, 1e6, 1e12])
 def test_it_recovers_from_any_number_of_spikes(steps, size):
     spikes = np.float32(size * np.isin(np.arange(2000), steps))
-    close(_after_disturbances(spikes, np.ones(2000, np.float32)), TARGET, 0.02)
+    close(_after_disturbances(spikes, np.ones(2000, np.float32)), TARGET, 0.01)
 
 
 def test_it_follows_gradients_that_shrink():
     """The target moves as they do."""
     factors = np.float32(np.where(np.arange(2000) < 500, 1, 1e-6))
-    close(_after_disturbances(0 * factors, factors), TARGET, 0.02)
+    close(_after_disturbances(0 * factors, factors), TARGET, 0.01)
 
 
 def test_rare_large_gradients_keep_their_weight():
@@ -304,7 +307,7 @@ def test_a_flax_model_with_adam_beside_it_after_clipping():
     opt = optax.chain(optax.clip_by_global_norm(1.0), both)
     params, _ = train(opt, params, 1500, lambda p: jnp.mean((Model().apply(p, x) - y) ** 2))
     assert_density(params["params"]["metric"])
-    close(params["params"]["metric"], TARGET, 0.02)
+    close(params["params"]["metric"], TARGET, 0.01)
 
 
 def test_extra_arguments_are_ignored():
