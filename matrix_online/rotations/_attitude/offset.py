@@ -58,7 +58,8 @@ def learn_offset(state: AttitudeState, rate: Array, dt: Array) -> tuple[Attitude
     is_taken = is_sound & ((squared_length(state.offset) > 0) | (explained > doubt * misfit))
     offset = jnp.where(is_taken & has_mag, estimate, state.offset)
     moved = squared_length(offset - state.offset_of_heading)
-    has_moved = moved > c.OFFSET_CHANGE**2 * squared_length(mag - offset)
+    # A magnet may weaken the field, and is the worst time to look for north.
+    has_moved = is_taken & (moved > c.OFFSET_CHANGE**2 * squared_length(state.smooth_mag - offset))
     followed = toward(state.offset_of_heading, offset, dt, c.PLACE)
     state = state._replace(
         field_terms=jnp.where(has_mag, jnp.stack([fast, slow]), state.field_terms),
