@@ -96,6 +96,14 @@ def test_an_offset_on_real_recordings(name, share, offline):
     assert sensors.errors(found[second_half], name, second_half)[0] < 4
 
 
+def test_a_magnet_that_comes_just_after_a_small_offset_is_found_does_not_set_north():
+    name = "28_stationary_magnet"
+    gyr, acc, mag = sensors.real_rows(name=name)
+    found = attitude(gyr, acc, mag + np.float32([-1, 0.016, -0.03]), rate=RATE).quaternion
+    late = slice(13_000, None)
+    assert sensors.errors(found[late], name, late)[0] < 4
+
+
 def test_single_samples_learn_the_same_offset():
     _, readings = turning(sensors.tumbling(1200))
     readings[MAG] += [15, -10, 5]

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from matrix_online._backend.transforms import varying_like
+from matrix_online._backend.transforms import counting_vmap, differentiated_as, varying_like
+from matrix_online._backend.tuning import default_platform
 from matrix_online._inputs.containers import unmasked
 from matrix_online.rotations._attitude.branches import Branches, groups_of, vectors_of, with_vectors
 
@@ -56,8 +57,21 @@ def one_more(state: Any, sample: tuple[Any, ...], width: int) -> tuple[Any, np.n
 
 @functools.partial(jax.jit, static_argnums=0)
 def _scan_all(step: Step, state: Any, rows: Any) -> tuple[Any, Any]:
-    plain = functools.partial(step, Branches(are_packed=False))
-    return lax.scan(plain, *varying_like((state, rows), state, rows))
+    def plain(state: Any, rows: Any) -> tuple[Any, Any]:
+        return lax.scan(functools.partial(step, Branches(are_packed=False)), state, rows)
+
+    def packed(state: Any, rows: Any) -> tuple[Any, Any]:
+        def one_row(vectors: list[Array], row: Any) -> tuple[list[Array], Array]:
+            new, output = step(_PACKED, with_vectors(state, groups, vectors), row)
+            return vectors_of(new, groups), output
+
+        groups = groups_of(state)
+        vectors, outputs = lax.scan(one_row, vectors_of(state, groups), rows)
+        return with_vectors(state, groups, vectors), outputs
+
+    fast = counting_vmap(lambda streams, *args: (packed if streams == 1 else plain)(*args))
+    fast = fast if default_platform() == "cpu" else plain
+    return differentiated_as(fast, plain)(*varying_like((state, rows), state, rows))
 
 
 def _on_the_host() -> jax.sharding.Sharding | None:
