@@ -8,6 +8,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -27,6 +28,7 @@ def python(tmp_path_factory):
 
     def run(*arguments, fails=False, **variables):
         environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | variables
+        environment["PIP_COMPILE"] = "false"  # a build's own environment needs no bytecode either
         command = [folder / "venv" / "bin" / "python", *arguments]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         assert bool(done.returncode) == fails, done.stdout + done.stderr
@@ -47,14 +49,14 @@ def git_url(tmp_path_factory):
     return f"git+{folder.as_uri()}"
 
 
-def install_and_do_each_job(python, url, **variables):
-    python("-m", "pip", "install", "--no-compile", url, **variables)
+def install_and_do_each_job(python, url, *stream, **variables):
+    python("-m", "pip", "install", url, **variables)
     assert "scikit-learn" not in python("-m", "pip", "list")
-    learners = json.loads(python("-m", "matrix_online", "--json"))["learners"]
+    learners = json.loads(python("-m", "matrix_online", "--json", *stream))["learners"]
     assert len(learners) >= 5
     assert all(0 < score["regret"] <= score["bound"] for score in learners.values())
     python("-c", JOBS)
-    python("-m", "pip", "install", "--no-compile", "matrix-online[sklearn]")  # adds only the extra
+    python("-m", "pip", "install", "matrix-online[sklearn]")  # adds only the extra
     python("-c", JOBS, "sklearn")
 
 
@@ -83,6 +85,8 @@ def test_a_wheel(python, git_url, tmp_path):
 @pytest.mark.installs
 def test_a_git_url_with_no_compiler(python, git_url, tmp_path):
     """The wheel above comes from the same URL, with a compiler."""
-    install_and_do_each_job(python, git_url, CXX=str(tmp_path / "missing"))
+    rows = tmp_path / "rows.npy"  # too few for blocks, which take long to compile
+    np.save(rows, np.random.default_rng(0).normal(size=(500, 3)) * [1, 10, 1])
+    install_and_do_each_job(python, git_url, rows, CXX=str(tmp_path / "missing"))
     assert "JAX only" in python("-m", "matrix_online", "--version")
     assert "Install a C++17 compiler" in python("-c", ASK_FOR_NATIVE, fails=True)

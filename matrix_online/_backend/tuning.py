@@ -140,7 +140,7 @@ def default_platform() -> str:
     return "cuda" if platform == "gpu" else platform
 
 
-# A `vmap` of so many streams fills an accelerator without blocks, so "auto" gives it to the scan.
+# Blocks were seen to win for 64 streams of a `vmap`. Far more fill an accelerator without them.
 PARALLEL_BELOW_STREAMS = 128
 
 # A shorter sequence would be mostly padding in a block, so "auto" gives it to the scan.

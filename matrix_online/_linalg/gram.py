@@ -44,7 +44,7 @@ class Gram(NamedTuple):
         """That of the columns times a unitary Q, orthogonal and with the longest first; and Q."""
         spectrum = decompose(self.matrix(), "auto")
         values, Q = spectrum.values[::-1], spectrum.vectors[:, ::-1]
-        # A GPU's eigenvectors are a little too long, which every round would add to the columns.
+        # If a solver's vectors are a little too long, every round would add that to the columns.
         Q = scale(lax.rsqrt(squared_size(Q).sum(0)), Q.T).T
         distances = (self.coarse[:, None] - values[None, :]).astype(Q.dtype)
         fine = matmul(adjoint(Q), matmul(self.fine, Q) + distances * Q)

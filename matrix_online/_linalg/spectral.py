@@ -54,10 +54,9 @@ def _by_eigh(a: Array) -> Spectrum:
     safe = jnp.where(finite, arrays.hermitian_part(a), 0)
     # Some solvers square the entries, so those are brought near 1 first. The scaling is exact.
     size = arrays.power_of_two_below(jnp.maximum(jnp.abs(safe.real), jnp.abs(safe.imag)).max())
-    pairs = tuning.default_platform() == "cuda" and len(a) <= tuning.PAIRED_EIGH_UP_TO
-    values, vectors = one_at_a_time(_eigh_of_a_pair if pairs else _eigh)(
-        arrays.scale(1 / size, safe)
-    )
+    in_pairs = tuning.default_platform() == "cuda" and len(a) <= tuning.PAIRED_EIGH_UP_TO
+    solve = one_at_a_time(_eigh_of_a_pair if in_pairs else _eigh)
+    values, vectors = solve(arrays.scale(1 / size, safe))
     return Spectrum(jnp.where(finite, size * values, jnp.nan), vectors)
 
 

@@ -219,6 +219,13 @@ def test_a_bad_argument_is_named(changes, error, message):
         attitude(**{"gyr": np.zeros((4, 3)), "acc": np.ones((4, 3)), "rate": 100} | changes)
 
 
+def test_on_a_machine_with_an_accelerator_each_call_goes_to_the_cpu(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    place = scanning._on_a_cpu(lambda: jax.default_device.value)
+    assert [place(), place()] == 2 * jax.devices("cpu")[:1]
+    assert jax.default_device.value is None
+
+
 def test_memory_does_not_grow_beyond_the_output():
     gyr, acc, _ = at_rest(30_000)
     attitude(gyr[0], acc[0], rate=100)

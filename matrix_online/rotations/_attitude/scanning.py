@@ -1,5 +1,6 @@
 """Runs a step over any number of rows."""
 
+import contextlib
 import functools
 import math
 import operator
@@ -74,11 +75,12 @@ def _scan_all(step: Step, state: Any, rows: Any) -> tuple[Any, Any]:
     return differentiated_as(fast, plain)(*varying_like((state, rows), state, rows))
 
 
-def _on_the_host() -> jax.sharding.Sharding | None:
-    try:
-        return jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
-    except RuntimeError:  # JAX runs without its CPU backend
-        return None
+def _on_a_cpu(program: Callable[..., Array]) -> Callable[..., Array]:
+    """A step is hundreds of tiny tasks and branches, for each of which a GPU would wait."""
+    with contextlib.suppress(RuntimeError):  # JAX may run without its CPU backend
+        if jax.default_backend() != "cpu":
+            return jax.default_device(jax.local_devices(backend="cpu")[0])(program)
+    return program
 
 
 class _Program:
@@ -96,8 +98,7 @@ class _Program:
         ends = np.cumsum([math.prod(x.shape[1:]) for x in rows]).tolist()
         starts = zip([0, *ends], ends, rows, strict=False)
         self._columns = rows._make(slice(a, b) if x.ndim > 1 else a for a, b, x in starts)
-        # A step is hundreds of tiny tasks and branches, for each of which a GPU would wait.
-        self._width, self._compiled = ends[-1], jax.jit(self._steps, out_shardings=_on_the_host())
+        self._width, self._compiled = ends[-1], _on_a_cpu(jax.jit(self._steps))
 
     def run(self, state: Any, rows: Any, width: int) -> tuple[Any, np.ndarray]:
         results = np.empty((len(rows[0]), width), self._dtype)
