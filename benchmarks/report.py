@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from benchmarks import registry, results_file, tables
 
 ROOT = Path(__file__).parent.parent
+_MAIN = ("AdaHedge", "Squint", "Tracking")
 _BLOCK = re.compile(r"(<!-- results (\w+) ?(\w*) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -26,7 +27,7 @@ def with_results(text: str) -> str:
         suite, table = block[2], block[3] or block[2]
         measured = {name: results[suite] for name, results in devices.items() if suite in results}
         if suite == "crossovers":
-            return f"{block[1]}{_accelerators(devices)}\n{block[4]}"
+            return f"{block[1]}{_accelerators(devices, is_main=table != 'others')}\n{block[4]}"
         parts = [
             _setting(entry["setting"])
             if table == "setting"
@@ -52,8 +53,8 @@ def _setting(setting: dict[str, Any]) -> str:
     return f"Device: {setting['device']}. {host}. Versions: {versions}."
 
 
-def _accelerators(devices: dict[str, Any]) -> str:
-    """What `make accelerator` found."""
+def _accelerators(devices: dict[str, Any], is_main: bool) -> str:
+    """What `make accelerator` found: the manual's rows, or the others with the setting."""
     columns = {"cpu": "`run`, CPU", "parallel": "`run`, in blocks"}
     columns |= {"step": "`scan(step)`", "plain scan": "plain scan"}
     parts = []
@@ -61,10 +62,10 @@ def _accelerators(devices: dict[str, Any]) -> str:
         lines = [
             [r["learner"], r["dim"], *(r["us"].get(name, "") for name in columns)]
             for r in sorted(entry["rows"], key=lambda r: (r["learner"], r["dim"]))
-            if "us" in r
+            if "us" in r and (r["learner"] in _MAIN and r["dim"] in (16, 64, 256)) == is_main
         ]
-        header = ["learner", "d", *columns.values()]
-        parts += [_setting(entry["setting"]), tables.markdown(header, lines)]
+        caption = f"{entry['setting']['device']}:" if is_main else _setting(entry["setting"])
+        parts += [caption, tables.markdown(["learner", "d", *columns.values()], lines)]
     return "\n\n".join(parts)
 
 
