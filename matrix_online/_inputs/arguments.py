@@ -42,7 +42,7 @@ def dimension(name: str, value: Any, most: int) -> int:
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, got {value!r}.")
     return bool(value)
 
@@ -65,7 +65,7 @@ def number(
 
     Complex dtypes pass, because `optax.inject_hyperparams` casts to the dtype of the model.
     """
-    if isinstance(value, float | int) and abs(value) < 1e30 and fits(float(value)):
+    if isinstance(value, (float, int)) and abs(value) < 1e30 and fits(float(value)):
         return float(value)
     scalar = arrays.shaped(name, value, ())
     if is_traced(scalar):

@@ -103,6 +103,23 @@ def test_a_live_state_may_be_changed_or_used_twice():
     close(results[0].bias[0], 0.1, 1e-3)
 
 
+def test_a_live_reading_past_float32_is_missing():
+    gyr, acc, mag = real_rows(slice(5000, 5100))
+    start = attitude(gyr[1:], acc[1:], mag[1:], rate=RATE).state
+    huge, missing = (
+        attitude(gyr[0], np.full(3, x), mag[0], rate=RATE, state=start) for x in (1e300, np.nan)
+    )
+    same_trees(huge, missing)
+
+
+def test_a_live_state_goes_on_under_a_trace():
+    gyr, acc, mag = real_rows(slice(5000, 5100))
+    start = attitude(gyr[1:], acc[1:], mag[1:], rate=RATE).state
+    sample = functools.partial(attitude, gyr[0], acc[0], mag[0], state=start)
+    for traced in (lambda _: sample(dt=0.01), lambda dt: sample(dt=dt)):
+        assert jax.eval_shape(traced, 0.01).quaternion.shape == (4,)
+
+
 def test_every_container_and_unit_gives_the_same_result():
     gyr, acc, mag = real_rows(slice(3500, 4500))
     acc, mag = np.round(200 * acc), np.round(50 * mag)

@@ -100,11 +100,11 @@ def attitude(
     acc = shaped("acc", acc, gyr.shape, real=True)
     mag = None if mag is None else shaped("mag", mag, gyr.shape, real=True)
     dt = _read_dt(rate, dt, gyr.shape[:-1])
-    traced = is_under_a_transformation()
-    if gyr.ndim == 1 and not traced and {type(gyr), type(acc), type(mag)} <= _PLAIN:
-        sample = gyr, acc, np.nan if mag is None else mag, dt
-        if live := one_more(state, sample, 4):
+    if gyr.ndim == 1 and {type(gyr), type(acc), type(mag)} <= _PLAIN:
+        field = [np.nan] * 3 if mag is None else mag.tolist()
+        if live := one_more(state, [*gyr.tolist(), *acc.tolist(), *field, dt], 4):
             return _checked(*live)
+    traced = is_under_a_transformation()
     state = initial_state(_precision(gyr)) if state is None else _read_state(state)
     rows = _as_rows(Row(gyr, acc, mag, dt), state.level.dtype, traced)
     if offline:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matrix_online._linalg.arrays import matmul
 from matrix_online.rotations._attitude import quaternions
 from matrix_online.rotations._attitude.state import MEASURED, PRIOR_VARIANCES, UNKNOWNS, by_unknown
 
@@ -41,8 +40,8 @@ class Change(NamedTuple):
 
 def spread(P: Array, F: Array, growth: Array) -> Array:
     """F P F^T plus the growth, up to the prior. F has only its first rows: the others are I's."""
-    top, count = matmul(F, P), len(F)
-    corner = (top[:, None, :] * F[None]).sum(2)
+    top, count = _product(F, P), len(F)
+    corner = _product(top, F.T)
     moved = jnp.block([[corner, top[:, count:]], [top[:, count:].T, P[count:, count:]]])
     added = jnp.clip(_prior(P.dtype) - P, 0, growth[None, :])
     return moved + jnp.where(np.eye(UNKNOWNS, dtype=bool), added, 0)
@@ -63,7 +62,7 @@ def least_squares(rows: Array, residuals: Residuals) -> Change:
     S = HP[:, MEASURED] * slopes[None, :] + jnp.diag(variances)
     K = jnp.where(_MAY_CHANGE & used[:, None], HP / jnp.diag(S)[:, None], 0)
     # Joseph's form, right for any K.
-    return Change(quaternions.times(K.T, values), K.T, HP - matmul(S, K) / 2)
+    return Change(quaternions.times(K.T, values), K.T, HP - _product(S, K) / 2)
 
 
 def lessened(P: Array, change: Change) -> tuple[Array, Array]:
@@ -71,7 +70,7 @@ def lessened(P: Array, change: Change) -> tuple[Array, Array]:
 
     With P comes whether it was sound.
     """
-    half = P / 2 - matmul(change.K, change.M)
+    half = P / 2 - _product(change.K, change.M)
     P = half + half.T
     least = np.where(np.eye(UNKNOWNS), 0, -(_ABSURD**2)).astype(P.dtype)
     is_sound = jnp.all((least <= P) & (P < _ABSURD**2))
@@ -81,3 +80,8 @@ def lessened(P: Array, change: Change) -> tuple[Array, Array]:
 
 def _prior(dtype: np.dtype) -> np.ndarray:
     return np.diag(PRIOR_VARIANCES).astype(dtype)
+
+
+def _product(A: Array, B: Array) -> Array:
+    """At these sizes, XLA's own product takes longer to set up than this takes to run."""
+    return (A[:, :, None] * B[None]).sum(1)

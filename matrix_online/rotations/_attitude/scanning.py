@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import operator
+import struct
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
@@ -22,11 +23,12 @@ CHUNK = 128  # rows: the cost of a call is small beside them, and padding one sa
 
 Step = Callable[[Branches, Any, Any], tuple[Any, Array]]  # a state and a row are NamedTuples
 _PACKED = Branches(are_packed=True)
+_WORD = np.dtype(np.uint32)
 
 _programs: dict[tuple[Step, np.dtype], "_Program"] = {}
-# The latest states that a program has returned, by their id, with the array that holds each.
-_made: OrderedDict[int, tuple[Any, "_Program", np.ndarray]] = OrderedDict()
-_MOST_MADE = 4
+# The latest states that a program has returned, by their id, with the bytes that hold each.
+_made: OrderedDict[int, tuple[Any, "_Program", bytearray]] = OrderedDict()
+_MOST_MADE = 64  # two for each of the sensors that take turns
 
 
 def scan(step: Step, state: Any, rows: Any, width: int) -> tuple[Any, Any]:
@@ -44,16 +46,20 @@ def scan(step: Step, state: Any, rows: Any, width: int) -> tuple[Any, Any]:
     return _programs[key].run(state, rows, width)
 
 
-def one_more(state: Any, sample: tuple[Any, ...], width: int) -> tuple[Any, np.ndarray] | None:
-    """The next state and the output, for one row of plain arrays. It needs no checks or packing.
+def one_more(state: Any, row: list[float], width: int) -> tuple[Any, np.ndarray] | None:
+    """The next state and the output, from the numbers of one row. The state needs no checks.
 
-    None, unless the state is one of the latest that `scan` or this function has returned.
+    None, unless the state is one of the latest that `scan` or this function has returned. It avoids
+    NumPy where it can: a step pushes that out of the cache, so each use takes microseconds.
     """
     if (made := _made.pop(id(state), None)) is None:
         return None
     _, program, packed = _made[id(state)] = made
-    found = program.call(packed, sample, 1)
-    return program.state_in(found), found[program.size : program.size + width].copy()
+    try:
+        found = program.call(packed, 1, program.row.pack(*row))
+    except (OverflowError, struct.error, jax.errors.TracerArrayConversionError):
+        return None  # a huge reading, or a trace: `scan` takes both
+    return program.state_in(found), np.ndarray(width, program.dtype, found, program.size).copy()
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -90,49 +96,50 @@ class _Program:
     """
 
     def __init__(self, step: Step, state: Any, rows: Any) -> None:
-        self._dtype, self._like = state[0].dtype, jax.eval_shape(lambda: state)
+        self.dtype, self._like = state[0].dtype, jax.eval_shape(lambda: state)
         self._step = jax.jit(functools.partial(step, _PACKED), inline=True)
         self._record = np.dtype([(name, x.dtype, x.shape) for name, x in state._asdict().items()])
         self._fields_of = operator.itemgetter(*state._fields)
-        self.size = self._record.itemsize // self._dtype.itemsize
         ends = np.cumsum([math.prod(x.shape[1:]) for x in rows]).tolist()
         starts = zip([0, *ends], ends, rows, strict=False)
         self._columns = rows._make(slice(a, b) if x.ndim > 1 else a for a, b, x in starts)
-        self._width, self._compiled = ends[-1], _on_a_cpu(jax.jit(self._steps))
-
-    def run(self, state: Any, rows: Any, width: int) -> tuple[Any, np.ndarray]:
-        results = np.empty((len(rows[0]), width), self._dtype)
-        found = np.frombuffer(b"".join(np.asarray(x).tobytes() for x in state), self._dtype)
-        for start in range(0, len(results) or 1, CHUNK):
-            part = results[start : start + CHUNK]
-            found = self.call(found, [unmasked(x[start : start + CHUNK]) for x in rows], len(part))
-            part[:] = found[self.size :].reshape(CHUNK, -1)[: len(part), :width]
-        return self.state_in(found), results
+        self.size, self._width, real = self._record.itemsize, ends[-1], self.dtype.char
+        self.row = struct.Struct(f"={self._width}{real}")
+        self._input = struct.Struct(f"={self.size}s{real}{CHUNK * self.row.size}s")
+        self._compiled = _on_a_cpu(jax.jit(self._steps))
 
     @np.errstate(over="ignore")  # a reading that overflows is infinite, and so missing
-    def call(self, last: np.ndarray, columns: Any, count: int) -> np.ndarray:
-        size = self.size
-        given = np.empty(size + 1 + CHUNK * self._width, self._dtype)
-        given[:size], given[size] = last[:size], count
-        chunk = given[size + 1 :].reshape(CHUNK, -1)[:count]
-        for place, column in zip(self._columns, columns, strict=True):
-            chunk[:, place] = column
-        return np.asarray(self._compiled(given.view(np.uint32))).view(self._dtype)
+    def run(self, state: Any, rows: Any, width: int) -> tuple[Any, np.ndarray]:
+        results = np.empty((len(rows[0]), width), self.dtype)
+        found = bytearray().join(np.asarray(x).tobytes() for x in state)
+        for start in range(0, len(results) or 1, CHUNK):
+            part = results[start : start + CHUNK]
+            chunk = np.empty((len(part), self._width), self.dtype)
+            for place, column in zip(self._columns, rows, strict=True):
+                chunk[:, place] = unmasked(column[start : start + CHUNK])
+            found = self.call(found, len(part), chunk.tobytes())
+            outputs = np.frombuffer(found, self.dtype, offset=self.size).reshape(CHUNK, -1)
+            part[:] = outputs[: len(part), :width]
+        return self.state_in(found), results
 
-    def state_in(self, found: np.ndarray) -> Any:
-        """Its fields are views of one array."""
-        record = np.ndarray((), self._record, packed := found[: self.size].copy())
+    def call(self, state: bytearray, count: int, rows: bytes) -> bytearray:
+        words = np.frombuffer(self._input.pack(state, count, rows), _WORD)
+        return bytearray(np.asarray(self._compiled(words)))
+
+    def state_in(self, found: bytearray) -> Any:
+        """Its fields are views of these bytes."""
+        record = np.ndarray((), self._record, found)
         state = self._like._make(self._fields_of(record))
-        _made[id(state)] = state, self, packed
+        _made[id(state)] = state, self, found
         if len(_made) > _MOST_MADE:
             _made.popitem(last=False)
         return state
 
     def _steps(self, words: Array) -> Array:
         """Through the first `count` rows. The outputs for the others stay 0."""
-        first, words_in_a_row = self._record.itemsize // 4, self._width * self._dtype.itemsize // 4
+        first, words_in_a_row = self._record.itemsize // 4, self._width * self.dtype.itemsize // 4
         count = (
-            words[first : first + self._dtype.itemsize // 4].view(self._dtype)[0].astype(jnp.int32)
+            words[first : first + self.dtype.itemsize // 4].view(self.dtype)[0].astype(jnp.int32)
         )
         groups = groups_of(self._like)
         like = jax.eval_shape(lambda state: vectors_of(state, groups), self._like)
@@ -144,7 +151,7 @@ class _Program:
             start = len(words) - (CHUNK - index) * words_in_a_row
             row = lax.dynamic_slice(words, [start], [words_in_a_row], allow_negative_indices=False)
             state = with_vectors(self._like, groups, carry[0])
-            state, output = _PACKED.if_due(index < count, step, state, row.view(self._dtype))
+            state, output = _PACKED.if_due(index < count, step, state, row.view(self.dtype))
             outputs = lax.dynamic_update_index_in_dim(
                 carry[1], output, index, 0, allow_negative_indices=False
             )
@@ -152,9 +159,9 @@ class _Program:
 
         def begin() -> tuple[list[Array], Array]:
             parts = jnp.split(words, np.cumsum([x.size * x.dtype.itemsize // 4 for x in like]))
-            output = jax.eval_shape(step, self._like, jnp.zeros(self._width, self._dtype))[1]
+            output = jax.eval_shape(step, self._like, jnp.zeros(self._width, self.dtype))[1]
             vectors = [x.view(y.dtype).reshape(y.shape) for x, y in zip(parts, like, strict=False)]
-            return vectors, jnp.zeros((CHUNK, *output.shape), self._dtype)
+            return vectors, jnp.zeros((CHUNK, *output.shape), self.dtype)
 
         # The callback is never made. But XLA runs a program that has one on the caller's thread,
         # and to wake another takes longer than a step.
