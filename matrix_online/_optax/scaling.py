@@ -9,13 +9,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from matrix_online._linalg import arrays
+from matrix_online.density._base import DensityLearner
+from matrix_online.density._hedge import Hedge
+from matrix_online.density._log_barrier import LogBarrier
+from matrix_online.density._tuning import SelfTuning
 
 _SPIKE_RATIO = 100  # a gradient so many times the recent ones is a spike, and counts as one of them
 _FALL_RATIO = 32  # gradients that have shrunk so much take the divisor down with them
 _HEADROOM = 4  # from then on it is at most so many times their size
 _TRIAL_STEPS = 10  # but a fall that ends within so many steps only corrects the first guess
-_EARLY_STEPS = 100  # until then the recent size fades faster, since it rests on few gradients
-_PRODUCTS = 3  # for the bound on the spread
+_EARLY_STEPS = 150  # until then the recent size fades faster, since it rests on few gradients
+_HEAVY_STEPS, _HEAVY_WEIGHT = 16, 2.25
+_PRODUCTS = 3  # for the bound on the spread, and for each end of its estimate
 
 
 class Scale(NamedTuple):
@@ -42,7 +47,7 @@ class Scale(NamedTuple):
 
 
 def as_loss(
-    grad: Array, old: Scale, step: Array, decay: Array, in_unit_range: bool
+    learner: DensityLearner, grad: Array, old: Scale, step: Array, decay: Array
 ) -> tuple[Array, Scale]:
     """The loss of this step, counted from 1, and the new scale. An invalid gradient gives NaN."""
     # In units of a power of two, nothing below can overflow or underflow.
@@ -50,21 +55,30 @@ def as_loss(
     G = arrays.hermitian_part(arrays.scale(1 / unit, grad))
     G = arrays.shift(G, -G[0, 0].real)  # a large multiple of I would round the next line away
     norm = _root(arrays.inner(G, G) - arrays.trace(G) ** 2 / len(G))  # of G less its mean
-    width = 2**0.5 * norm  # at least the spread of the eigenvalues
+    size = width = 2**0.5 * norm  # at least the spread of the eigenvalues
+    in_unit_range = not isinstance(learner, SelfTuning | LogBarrier)
     if in_unit_range:  # a learner with a range learns more slowly for a loose bound
         G = arrays.centre(G)
         middle, radius = _enclosure(arrays.scale(1 / jnp.where(norm > 0, norm, 1), G), _PRODUCTS)
-        G, width = arrays.shift(G, -middle * norm), 2 * radius * norm
+        G = arrays.shift(G, -middle * norm)
+        size = width = 2 * radius * norm
+        if not isinstance(learner, Hedge):  # whose step would take twice as long
+            size *= _filled_share(arrays.scale(2 / jnp.where(width > 0, width, 1), G))
 
-    size = width * unit
+    looseness, size = width / jnp.where(size > 0, size, 1), size * unit
     too_small = (old.recent == 0) & (width > 0) & (size == 0)  # it cannot set the first scale
     is_valid = jnp.isfinite(size) & ~too_small
     is_spike = (old.recent > 0) & (size > _SPIKE_RATIO * old.recent)
     counted = jnp.where(is_spike, old.recent, size)
     new = old.after(size, counted, step, decay)
-    spread = jnp.minimum(counted / jnp.where(size > 0, new.divisor, 1), 1)
+    spread = jnp.minimum(looseness * counted / jnp.where(size > 0, new.divisor, 1), 1)
     loss = arrays.scale(jnp.where(is_valid, spread / jnp.where(width > 0, width, 1), jnp.nan), G)
     return arrays.shift(loss, 0.5) if in_unit_range else loss, new
+
+
+def early_weight(step: Array) -> Array:
+    """It brings a self-tuned rate down sooner, so that the last parameters are less noisy."""
+    return jnp.where(step <= _HEAVY_STEPS, _HEAVY_WEIGHT, jnp.ones_like(step))
 
 
 def _enclosure(X: Array, products: int) -> tuple[Array, Array]:
@@ -80,6 +94,20 @@ def _enclosure(X: Array, products: int) -> tuple[Array, Array]:
     a, b = arrays.inner(X_squared, X) / jnp.where(squares > 0, squares, 1), squares / len(X)
     middle, radius = _enclosure(arrays.shift(X_squared - arrays.scale(a, X), -b), products - 1)
     return a / 2, _root(a * a / 4 + b + middle + radius)
+
+
+def _filled_share(X: Array) -> Array:
+    """Nearly how much of [-1, 1] the eigenvalues span, and never more than they do.
+
+    Each end is a mean of the eigenvalues x, with the weights (x^2 + x)^8 or (x^2 - x)^8.
+    """
+    X_squared, ends = arrays.square_product(X, X), []
+    for weights in X_squared + X, X_squared - X:
+        for _ in range(_PRODUCTS):
+            weights = arrays.square_product(weights, weights)
+        total = arrays.trace(weights)
+        ends.append(arrays.inner(weights, X) / jnp.where(total > 0, total, 1))
+    return (ends[0] - ends[1]) / 2
 
 
 def _root(x: Array) -> Array:

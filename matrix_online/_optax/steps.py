@@ -20,11 +20,10 @@ from matrix_online._inputs.functions import compiled
 from matrix_online._linalg import arrays, spectral
 from matrix_online._linalg.sums import Sum
 from matrix_online._optax import parameters
-from matrix_online._optax.scaling import Scale, as_loss
+from matrix_online._optax.scaling import Scale, as_loss, early_weight
 from matrix_online._optax.state import AdapterState, Progress
 from matrix_online.density._base import DensityLearner, LearnerWithPrior, Prior, uniform
 from matrix_online.density._hedge import Hedge
-from matrix_online.density._log_barrier import LogBarrier
 from matrix_online.density._shared_squint import SharedSquint
 from matrix_online.density._squint import Squint
 from matrix_online.density._tuning import SelfTuning
@@ -100,9 +99,10 @@ def _step_matrix(
 ) -> tuple[Array, AdapterState, Array]:
     learner, before = settings.learner, old.progress
     t = old.learner.rounds.astype(before.scale.divisor.dtype) + 1
-    takes_any_loss = isinstance(learner, SelfTuning | LogBarrier)
     decay = jnp.asarray(settings.scale_decay, t.dtype)
-    loss, scale = as_loss(grad, before.scale, t, decay, in_unit_range=not takes_any_loss)
+    loss, scale = as_loss(learner, grad, before.scale, t, decay)
+    if isinstance(learner, SelfTuning):  # but a gentle start's gradients are not those of its plays
+        loss = arrays.scale(jnp.where(before.gentle_steps > 0, 1, early_weight(t)), loss)
     state, outcome = play_round(learner, old.learner, loss)
     accepted, paused = outcome.fault == 0, _is_paused(learner)
 

@@ -74,8 +74,8 @@ def test_the_scale_rule():
         (1e6, 16, 8, 1),  # a spike
         (4, 4, 8, 1 / 2),
         (0, 4, 8, 0),
-        (0.01, 0.887944, 8, 0.01 / 8),
-        (0.01, 0.237911, 0.237911, 0.01 / 0.237911),  # the recent size is under 8 / 32
+        (0.01, 0.418352, 8, 0.01 / 8),
+        (0.01, 0.0580216, 0.0580216, 0.01 / 0.0580216),  # the recent size is under 8 / 32
     ]
     params, state, total = START, None, 0
     for size, recent, divisor, spread in rows:
@@ -92,10 +92,23 @@ def test_products_bound_the_spread_closely(dim):
     low_rank = [x @ x.conj().T, -x @ x.conj().T, x @ x.conj().T - y @ y.conj().T / 3]
     noise = rng.normal(size=(20, dim, dim)) * rng.pareto(2, size=(20, 1, dim))
     fresh = Scale(np.float32(0), np.float32(0), np.False_)
-    losses = jax.jit(jax.vmap(lambda G: as_loss(G, fresh, jnp.float32(1), 0.95, True)[0]))
-    values = np.linalg.eigvalsh(np.complex128(losses(np.complex64([*low_rank, *noise]))))
+    grads = np.complex64([*low_rank, *noise])
+    scaled = jax.vmap(lambda G: as_loss(mo.Squint(dim), G, fresh, np.float32(1), 0.95))
+    losses, scale = jax.jit(scaled)(grads)
+    values = np.linalg.eigvalsh(np.complex128(losses))
     assert np.abs(values - 0.5).max() < 0.5 + 2e-6
     assert np.ptp(values, axis=1).min() > 0.5
+    spreads = np.ptp(np.linalg.eigvalsh(np.complex128(grads + grads.conj().mT) / 2), axis=1)
+    close(scale.divisor / spreads, 0.95, 0.05 + 1e-5)
+
+
+@pytest.mark.parametrize(("start", "early_weight"), [(START, 2.25), (TARGET, 1)])
+def test_the_first_gradients_count_for_more_from_the_centre_only(start, early_weight):
+    grads = np.where(np.arange(20)[:, None, None] < 17, G, -G)
+    learner = mo.AdaHedge(3, prior=0.99 * start + 0.01 * START)
+    weights = np.where(np.arange(20) < 16, early_weight, 1)[:, None, None]
+    expected = learner.bound(mo.run(learner, np.float32(weights * grads))[0])
+    close(mo.optax_report(follow(ADAHEDGE, grads, start)[1], mo.AdaHedge(3)).bound, expected, 1e-4)
 
 
 @pytest.mark.parametrize("size", [1e-25, 1e25])

@@ -86,7 +86,7 @@ def test_the_report_is_that_of_the_learner_on_the_scaled_gradients():
         learner = mo.AdaHedge(3, prior=0.99 * params[i] + 0.01 * START)
         state = learner.init()
         for loss in losses:  # G less its mean has the Frobenius norm 1 / sqrt(2)
-            state, _ = learner.step(state, loss)
+            state, _ = learner.step(state, loss if i[0] else 2.25 * loss)  # from I/d, it is early
         close([report.regret[i], report.bound[i]], [learner.regret(state), learner.bound(state)])
 
 
