@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from matrix_online._backend import tuning
 from matrix_online._linalg.arrays import scale
 
 
@@ -51,11 +53,23 @@ def totals_of(sums: Any) -> Any:
 
 
 def scan_in_parallel(join: Callable[[Any, Any], Any], items: Any, reverse: bool = False) -> Any:
-    """`lax.associative_scan`, with a barrier after each level.
-
-    A GPU's compiler would otherwise fuse the levels into one kernel, whose code doubles with each.
-    """
+    """`lax.associative_scan`, in a form that compiles quickly."""
+    if tuning.default_platform() == "cpu":
+        return _scan_by_doubling(join, items, reverse)
+    # Without a barrier, the levels would be fused into one kernel, whose code doubles with each.
     return lax.associative_scan(lambda a, b: lax.optimization_barrier(join(a, b)), items, reverse)
+
+
+def _scan_by_doubling(join: Callable[[Any, Any], Any], items: Any, reverse: bool) -> Any:
+    """Level k joins each item to the one 2^k before it. That is more work, but all in one loop."""
+    length = len(jax.tree.leaves(items)[0])
+
+    def level(items: Any, distance: Any) -> tuple[Any, None]:
+        before = jnp.arange(length, dtype=jnp.int32) + (distance if reverse else -distance)
+        joined = join(jax.tree.map(lambda x: x.take(before, 0, mode="clip"), items), items)
+        return jax.vmap(optax.tree.where)((before >= 0) & (before < length), joined, items), None
+
+    return lax.scan(level, items, 2 ** np.arange((length - 1).bit_length(), dtype=np.int32))[0]
 
 
 def running_sums(terms: Array, decays: Array | None = None) -> Array:
