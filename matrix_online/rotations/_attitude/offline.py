@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from matrix_online._backend.transforms import varying_like
 from matrix_online.rotations._attitude import quaternions
 from matrix_online.rotations._attitude.branches import Branches
 from matrix_online.rotations._attitude.offset import LEARNT
@@ -38,15 +39,22 @@ def smooth(rows: Row, dtype: np.dtype) -> tuple[AttitudeState, Any]:
     """Learns the faults forwards. With them, runs backwards and forwards, and blends the two."""
     xp = rows.gyr.__array_namespace__()
 
-    def turned_around(state: AttitudeState) -> AttitudeState:
-        return jax.tree.map(xp.asarray, _turned_around(state))
+    def one_pass(start: AttitudeState, rows: Row) -> tuple[AttitudeState, Any]:
+        end, outputs = scan(step, start, rows, 6)
+        turned = _turned_around(end)
+        return jax.device_get(turned) if xp is np else varying_like(turned, rows), (end, outputs)
 
-    state, _ = scan(step, initial_state(dtype), rows, 0)
     gyr, acc, mag, dt = (column[::-1] for column in rows)
-    state, backward = scan(step, turned_around(state), Row(-1.0 * gyr, acc, mag, dt), 6)
+    start, back = initial_state(dtype), Row(-1.0 * gyr, acc, mag, dt)
+    if xp is np:
+        start, (_, backward) = one_pass(one_pass(start, rows)[0], back)
+        _, (state, forward) = one_pass(start, rows)
+    else:  # in a loop, the step is compiled once
+        passes = jax.tree.map(lambda *columns: jnp.stack(columns), rows, back, rows)
+        _, (ends, (_, backward, forward)) = lax.scan(one_pass, varying_like(start, rows), passes)
+        state = jax.tree.map(lambda x: x[-1], ends)
     # Read backwards, a row ends where the row before it ends. The last row gets the weight 0.
     backward = xp.concat([backward[::-1][1:], xp.zeros_like(backward[:1])])
-    state, forward = scan(step, turned_around(state), rows, 6)
     return state, scan(
         _blend, _Blend(np.zeros((), dtype), np.zeros(3, dtype)), _Passes(forward, backward), 4
     )[1]
