@@ -38,7 +38,7 @@ lint: dev-env
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run -Werror $$(find kernel -name '*.h' -o -name '*.cc')
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/mypy
+	$(BIN)/mypy -n 2
 
 docs: dev-env
 	$(BIN)/mkdocs build --strict

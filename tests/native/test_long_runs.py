@@ -1,6 +1,6 @@
 """A million rounds: single precision against double."""
 
-import itertools
+import dataclasses
 
 import numpy as np
 import pytest
@@ -40,11 +40,19 @@ def near_tie():
     return np.float32((basis * [0.2, 0.2, 0.8, 0.8]) @ basis.T + noise)
 
 
-@pytest.mark.parametrize("kind", [mo.AdaHedge, mo.Optimistic, mo.Tracking])
-def test_a_million_rounds_at_a_near_tie(kind, near_tie):
-    exact = mo.run(kind(4), near_tie, state=kind(4).init("float64"))[0]
-    for method, solver in itertools.product(["auto", "eigh"], ["auto", "scan"]):
-        learner = kind(4, method=method)
+@pytest.mark.parametrize(
+    "learner",
+    [
+        *(kind(4, method=x) for kind in (mo.AdaHedge, mo.Optimistic) for x in ("auto", "eigh")),
+        mo.Tracking(4),
+        mo.Tracking(4, size=3, method="eigh"),  # each copy takes a million calls of LAPACK
+    ],
+    ids=lambda learner: f"{type(learner).__name__}-{learner.method}",
+)
+def test_a_million_rounds_at_a_near_tie(learner, near_tie):
+    default = dataclasses.replace(learner, method="auto")
+    exact = mo.run(default, near_tie, state=default.init("float64"))[0]
+    for solver in ("auto", "scan"):
         state = mo.run(learner, near_tie, state=learner.init("float32"), solver=solver)[0]
         close(state.play, exact.play, 0.01)
         close(learner.bound(state), learner.bound(exact), 0, 0.12)

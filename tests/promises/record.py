@@ -12,8 +12,8 @@ import orbax.checkpoint as ocp
 
 import matrix_online as mo
 from matrix_online._saving.migrations import FORMAT
+from tests.attitude import sensors
 from tests.promises import estimators, optimisers, saved
-from tests.rotations import sensors
 from tests.support import data
 from tests.support.checking import import_nnx
 from tests.support.zoo import DIM

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from matrix_online.rotations import attitude
-from tests.rotations import sensors
+from tests.attitude import sensors
 from tests.support.checking import close, same_trees
 
 HERE = Path(__file__).parent

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from matrix_online.rotations import attitude
-from tests.rotations import sensors
-from tests.rotations.sensors import ACC, GYR, MAG, NAMES, RATE, burst, off_in_each_row, turning
+from tests.attitude import sensors
+from tests.attitude.sensors import ACC, GYR, MAG, NAMES, RATE, burst, off_in_each_row, turning
 from tests.support.checking import close, same_trees, slow
 
 

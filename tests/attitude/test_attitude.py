@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from matrix_online.rotations import attitude
 from matrix_online.rotations._attitude import readings, scanning, stages, state
-from tests.rotations.sensors import (
+from tests.attitude.sensors import (
     ACC,
     GYR,
     MAG,

@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from matrix_online.rotations import attitude
-from tests.rotations.sensors import NAMES, POSE, RATE, real_rows, simulated, tumbling, turning
+from tests.attitude.sensors import NAMES, POSE, RATE, real_rows, simulated, tumbling, turning
 
 
 def test_wrong_units_are_named_even_sample_by_sample():
