@@ -47,7 +47,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    gc.freeze()  # tracing sets off many collections, which need not visit the imported modules
+    # Tracing would set off many collections, which need not visit the imported modules.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
