@@ -65,8 +65,10 @@ def number(
 
     Complex dtypes pass, because `optax.inject_hyperparams` casts to the dtype of the model.
     """
-    if isinstance(value, (float, int)) and abs(value) < 1e30 and fits(float(value)):
-        return float(value)
+    is_numpy = isinstance(value, np.floating) or (type(value) is np.ndarray and not value.ndim)
+    plain = value.item() if is_numpy else value
+    if isinstance(plain, (float, int)) and abs(plain) < 1e30 and fits(float(plain)):
+        return float(plain)
     scalar = arrays.shaped(name, value, ())
     if is_traced(scalar):
         return arrays.as_floats(scalar.real)

@@ -116,7 +116,7 @@ def _assert_shape(shape: tuple[int, ...], wanted: tuple[int | str, ...]) -> None
 
 def shaped(name: str, value: Any, *allowed: Sequence[int | str], real: bool = False) -> Any:
     if type(value) is np.ndarray and value.dtype.kind == "f" and value.shape in allowed:
-        return value  # a live call has no time for more
+        return value  # a call for each round has no time for more
     array = as_array(name, value)
     check_shape(name, array, *allowed)
     if real and jnp.iscomplexobj(array):

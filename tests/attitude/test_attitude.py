@@ -103,6 +103,22 @@ def test_a_live_state_may_be_changed_or_used_twice():
     close(results[0].bias[0], 0.1, 1e-3)
 
 
+def test_a_live_sample_may_come_in_any_container():
+    gyr, acc, mag = real_rows(slice(5000, 5100))
+    start = attitude(gyr[1:], acc[1:], mag[1:], rate=RATE).state
+    sample = np.float32([gyr[0], acc[0].round(), mag[0].round()])
+    expected = attitude(*sample, rate=100, state=start._asdict())
+    for rate, given in [
+        (100, sample.tolist()),
+        (np.float32(100), [tuple(sample[0]), *sample[1:].astype("i2")]),
+        (np.array(100), map(pd.Series, sample)),
+    ]:
+        same_trees(attitude(*given, rate=rate, state=start), expected)
+    for bad, message in [([1, 2], "shape"), (np.ones((3, 1)), "shape"), ([1j, 0, 0], "real")]:
+        with pytest.raises((TypeError, ValueError), match=f"acc must .*{message}"):
+            attitude(sample[0], bad, rate=100, state=start)
+
+
 def test_a_live_reading_past_float32_is_missing():
     gyr, acc, mag = real_rows(slice(5000, 5100))
     start = attitude(gyr[1:], acc[1:], mag[1:], rate=RATE).state

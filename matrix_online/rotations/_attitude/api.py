@@ -19,7 +19,7 @@ from matrix_online.rotations._attitude.scanning import one_more, scan
 from matrix_online.rotations._attitude.stages import step
 from matrix_online.rotations._attitude.state import FIRST_FIELDS, AttitudeState, initial_state
 
-_PLAIN = {np.ndarray, type(None)}
+_PLAIN_NUMBERS = {float, int, np.float32, np.float64}
 
 
 class Attitude(NamedTuple):
@@ -96,14 +96,14 @@ def attitude(
         raise ValueError(
             "offline=True takes no state, since it needs the whole recording. Join the chunks."
         )
+    if live := _go_on_live(state, gyr, acc, mag, rate, dt):
+        return live
     gyr = shaped("gyr", gyr, (3,), ("T", 3), real=True)
     acc = shaped("acc", acc, gyr.shape, real=True)
     mag = None if mag is None else shaped("mag", mag, gyr.shape, real=True)
+    if live := _go_on_live(state, gyr, acc, mag, rate, dt):  # now that they are arrays
+        return live
     dt = _read_dt(rate, dt, gyr.shape[:-1])
-    if gyr.ndim == 1 and {type(gyr), type(acc), type(mag)} <= _PLAIN:
-        field = [np.nan] * 3 if mag is None else mag.tolist()
-        if live := one_more(state, [*gyr.tolist(), *acc.tolist(), *field, dt], 4):
-            return _checked(*live)
     traced = is_under_a_transformation()
     state = initial_state(_precision(gyr)) if state is None else _read_state(state)
     rows = _as_rows(Row(gyr, acc, mag, dt), state.level.dtype, traced)
@@ -118,6 +118,21 @@ def attitude(
         quaternion, bias = (jnp.where(refused, jnp.nan, x) for x in (quaternion, state.bias))
         return Attitude(quaternion, bias, state)
     return _checked(state, quaternion)
+
+
+def _go_on_live(state: Any, gyr: Any, acc: Any, mag: Any, rate: Any, dt: Any) -> Attitude | None:
+    """The short way, for one sample of plain numbers and a recent state. Otherwise None."""
+    row: list[float] = []
+    for reading in gyr, acc, (np.nan,) * 3 if mag is None else mag:
+        if type(reading) is np.ndarray and reading.shape == (3,):
+            reading = reading.tolist()
+        if type(reading) not in (list, tuple) or len(reading) != 3:
+            return None
+        row += reading
+    if not _PLAIN_NUMBERS.issuperset(map(type, row)):
+        return None
+    found = one_more(state, [*row, _read_dt(rate, dt, ())], 4)
+    return _checked(*found) if found else None
 
 
 def _checked(state: AttitudeState, quaternion: np.ndarray) -> Attitude:
