@@ -23,6 +23,7 @@ def each(pages):
 
 
 @pytest.mark.lenient
+@pytest.mark.further("page")
 @each([page for page in report.pages() if examples.find(read(page))])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
