@@ -19,8 +19,8 @@ _FALL_RATIO = 32  # gradients that have shrunk so much take the divisor down wit
 _HEADROOM = 4  # from then on it is at most so many times their size
 _TRIAL_STEPS = 10  # but a fall that ends within so many steps only corrects the first guess
 _EARLY_STEPS = 150  # until then the recent size fades faster, since it rests on few gradients
-_HEAVY_STEPS, _HEAVY_WEIGHT = 16, 2.25
-_PRODUCTS = 3  # for the bound on the spread, and for each end of its estimate
+_HEAVY_STEPS, _HEAVY_WEIGHT = 16, 2.25  # of `early_weight`
+_PRODUCTS = 3  # for the bound on the spread
 
 
 class Scale(NamedTuple):
@@ -103,7 +103,7 @@ def _filled_share(X: Array) -> Array:
     """
     X_squared, ends = arrays.square_product(X, X), []
     for weights in X_squared + X, X_squared - X:
-        for _ in range(_PRODUCTS):
+        for _ in range(3):  # to the eighth power
             weights = arrays.square_product(weights, weights)
         total = arrays.trace(weights)
         ends.append(arrays.inner(weights, X) / jnp.where(total > 0, total, 1))

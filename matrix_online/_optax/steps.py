@@ -101,7 +101,8 @@ def _step_matrix(
     t = old.learner.rounds.astype(before.scale.divisor.dtype) + 1
     decay = jnp.asarray(settings.scale_decay, t.dtype)
     loss, scale = as_loss(learner, grad, before.scale, t, decay)
-    if isinstance(learner, SelfTuning):  # but a gentle start's gradients are not those of its plays
+    if isinstance(learner, SelfTuning):
+        # A gentle start takes its gradients away from the plays, so they get no extra weight.
         loss = arrays.scale(jnp.where(before.gentle_steps > 0, 1, early_weight(t)), loss)
     state, outcome = play_round(learner, old.learner, loss)
     accepted, paused = outcome.fault == 0, _is_paused(learner)
