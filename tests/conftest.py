@@ -6,6 +6,8 @@ import sys
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # They share a GPU too, if there is one, and JAX would give most of its memory to the first.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# For the sharding tests. Subprocesses inherit it, as a stored program is for one count of devices.
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 
 # Compiled programs are kept in the environment's folder, for all workers, subprocesses and runs.
 # None goes stale: its key is the whole program, which calls the kernel by name and holds no copy.
@@ -15,7 +17,6 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 import jax
 import pytest
 
-jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
 pytest.register_assert_rewrite("tests.support")
 
 

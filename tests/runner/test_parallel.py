@@ -1,5 +1,7 @@
 """Blocks of rounds solved at once equal the scan."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,11 +32,12 @@ def hostile(learner, rounds):
     """Long stretches that reward one direction, then losses aimed at the scan's own plays."""
     directions = np.repeat(data.unit(data.gaussian((4, DIM))), rounds // 8, axis=0)
     losses = list(np.eye(DIM) - directions[:, :, None] * directions[:, None, :])
-    state = mo.run(learner, losses, solver="scan")[0]
+    run = functools.partial(mo.run, learner, solver="scan")
+    state = run(losses)[0]
     for shake in 0.1 * data.gaussian((rounds // 2, DIM), 1):
         top = data.unit(np.linalg.eigh(np.asarray(state.play))[1][:, -1] + shake)
         losses.append(np.outer(top, top))
-        state = learner.step(state, losses[-1])[0]
+        state = run(losses[-1:], state=state)[0]
     return np.array(losses)
 
 

@@ -39,7 +39,12 @@ def test_a_sweep_of_hyperparameters(dim, solver):
 @pytest.mark.slow
 def test_a_sweep_of_long_streams_in_blocks(kind):
     streams = data.losses(4 * 1100, 2).reshape(4, 1100, 2, 2).astype(np.float32)
-    check_sweep(lambda stream: mo.run(kind(2, method="eigh"), stream)[1].loss, streams)
+    learner = kind(2, method="eigh")
+    check_sweep(
+        lambda stream: mo.run(learner, stream)[1].loss,
+        streams,
+        alone=lambda stream: mo.run(learner, stream, solver="scan")[1].loss,
+    )
 
 
 @pytest.mark.slow

@@ -44,14 +44,18 @@ class Run(NamedTuple):
     bound: float  # against the worst comparator for the uniform prior
 
 
+def _soft_maximum(values, temperatures):
+    """That of each row, and its weights. At a temperature of 0, the largest value."""
+    masses = np.exp((values - values[:, -1:]) / np.maximum(temperatures, 1e-200)[:, None])
+    totals = masses.sum(1)
+    return values[:, -1] + temperatures * np.log(totals), masses / totals[:, None]
+
+
 def _tempered(sums, temperatures, log_prior):
-    """The soft maximum and the Gibbs state of each sum in a stack. At 0, the top eigenvalue."""
+    """The soft maximum and the Gibbs state of each sum in a stack."""
     values, vectors = np.linalg.eigh(sums + temperatures[:, None, None] * log_prior)
-    exponents = (values - values[:, -1:]) / np.maximum(temperatures, 1e-200)[:, None]
-    masses = np.exp(exponents)
-    weights = masses / masses.sum(1, keepdims=True)
-    plays = (vectors * weights[:, None]) @ vectors.conj().mT
-    return values[:, -1] + temperatures * np.log(masses.sum(1)), plays
+    top, weights = _soft_maximum(values, temperatures)
+    return top, (vectors * weights[:, None]) @ vectors.conj().mT
 
 
 def _copies(losses, prior, discounts, hints=None):
@@ -63,7 +67,8 @@ def _copies(losses, prior, discounts, hints=None):
     before, gaps, signed = np.zeros((3, len(betas)))
     for t, loss in enumerate(losses):
         sums = sums + np.einsum("kij,ji->k", plays, loss).real[:, None, None] * np.eye(dim) - loss
-        gap = _tempered(sums, gaps / np.log(dim), log_prior)[0] - before
+        values = np.linalg.eigvalsh(sums + (gaps / np.log(dim))[:, None, None] * log_prior)
+        gap = _soft_maximum(values, gaps / np.log(dim))[0] - before
         gaps, signed = gaps + np.maximum(gap, 0), signed + gap
         before, plays = _tempered(sums, gaps / np.log(dim), log_prior)
         if hints is not None:

@@ -11,25 +11,25 @@ from jaxlib import _jax
 
 import matrix_online as mo
 from tests.support import data
+from tests.support.zoo import part
 
 COLLECTIVES = re.compile("all-reduce|all-gather|all-to-all|collective-|reduce-scatter")
 
 
-def check_sweep(one, *stacks):
-    """Each device's share equals a plain vmap, and the program has no collective."""
+def check_sweep(one, stack, alone=None):
+    """Each device's share equals its items run alone, and the program has no collective."""
     mesh = jax.make_mesh((jax.device_count(),), ("sweep",))
     split = PartitionSpec("sweep")
     sharded = jax.jit(jax.shard_map(jax.vmap(one), mesh=mesh, in_specs=split, out_specs=split))
     sharding = NamedSharding(mesh, split)
     inputs = jax.tree.map(
-        lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), stacks
+        lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), stack
     )
-    compiled = sharded.lower(*inputs).compile()
+    compiled = sharded.lower(inputs).compile()
     assert not COLLECTIVES.search(compiled.as_text())
-    expected, shards = (
-        np.asarray(jax.jit(jax.vmap(one))(*stacks)),
-        compiled(*inputs).addressable_shards,
-    )
+    items = range(len(jax.tree.leaves(stack)[0]))
+    expected = np.array([(alone or one)(part(stack, i)) for i in items])
+    shards = compiled(inputs).addressable_shards
     assert len({shard.device for shard in shards}) == jax.local_device_count()
     for shard in shards:
         assert len(shard.data) == len(expected) // jax.device_count()
