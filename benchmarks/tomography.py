@@ -41,6 +41,13 @@ def experiment(qubits: int, state: str) -> tuple[np.ndarray, list[str], np.ndarr
     return truth, bases, rng.multinomial(SHOTS, mo.tomography.probabilities(truth, bases))
 
 
+def as_dictionaries(bases: list[str], counts: np.ndarray) -> dict[str, dict[str, int]]:
+    return {
+        basis: {f"{i:0{len(basis)}b}": int(row[i]) for i in np.flatnonzero(row)}
+        for basis, row in zip(bases, counts, strict=True)
+    }
+
+
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = jax.block_until_ready(call())
@@ -72,10 +79,7 @@ def first_fit(qubits: int, state: str) -> Row:
 def _fit_from_dictionaries(qubits: int, state: str) -> Row:
     jax.config.update("jax_enable_compilation_cache", False)
     truth, bases, counts = experiment(qubits, state)
-    as_from_qiskit = {
-        basis: {f"{i:0{qubits}b}": int(row[i]) for i in np.flatnonzero(row)}
-        for basis, row in zip(bases, counts, strict=True)
-    }
+    as_from_qiskit = as_dictionaries(bases, counts)
     first, result = timed(lambda: mo.tomography.fit(as_from_qiskit))
     peak = peak_so_far()
     reading = _warm(lambda: mo.tomography.likelihood(as_from_qiskit))[0]

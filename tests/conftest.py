@@ -4,7 +4,9 @@ import sys
 
 # Two workers share two cores, and spinning BLAS threads would slow each several times over.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# They share a GPU too, if there is one, and JAX would give most of its memory to the first.
+# Compiling frees millions of small blocks, which glibc then merges more cheaply.
+os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.mxfast=0:glibc.malloc.hugetlb=1")
+# The workers share a GPU too, if there is one, and JAX would give most of it to the first.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # For the sharding tests. Subprocesses inherit it, as a stored program is for one count of devices.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
@@ -13,6 +15,8 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # None goes stale: its key is the whole program, which calls the kernel by name and holds no copy.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(sys.prefix, "jax-cache"))
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+# Each operation is labelled with one line of source, not with the whole of pytest's stack.
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "1")
 
 import jax
 import pytest
@@ -34,17 +38,30 @@ def pytest_itemcollected(item):
             item.add_marker("slow")
 
 
+def group_of(item):
+    """The tests that share programs: those of one file, or of one `xdist_group`."""
+    if "attitude" in item.nodeid:  # its program has a callback, so JAX never stores it
+        return "attitude"
+    marker = item.get_closest_marker("xdist_group")
+    return marker.args[0] if marker else item.path
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Puts the tests of one file, or of one `xdist_group`, in a row, as they share programs.
+    """Puts the tests of each group in a row.
 
     Each worker starts on half of the list. One that runs out takes over half of what is left.
     """
     groups = {}
     for item in items:
-        marker = item.get_closest_marker("xdist_group")
-        groups.setdefault(marker.args[0] if marker else item.path, []).append(item)
+        groups.setdefault(group_of(item), []).append(item)
     items[:] = [item for group in groups.values() for item in group]
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """Thousands of live compiled programs would exhaust the process's memory maps."""
+    if nextitem and group_of(nextitem) != group_of(item):
+        jax.clear_caches()
 
 
 def pytest_collection_finish():
@@ -76,10 +93,3 @@ def on_the_cpu():
 def x64():
     with jax.enable_x64():
         yield
-
-
-@pytest.fixture(autouse=True, scope="module")
-def release_programs():
-    """Thousands of live compiled programs would exhaust the process's memory maps."""
-    yield
-    jax.clear_caches()

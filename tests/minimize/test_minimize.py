@@ -1,4 +1,3 @@
-import functools
 import gc
 import weakref
 
@@ -120,9 +119,7 @@ def test_terms_that_cancel_at_the_minimum_keep_their_rounding():
 @pytest.mark.slow
 def test_a_smooth_function_takes_few_gradients(name, x64):
     for seed in range(3):
-        index, functions = list(smooth_functions(0)).index(name), smooth_functions(seed).values()
-        f = functools.partial(jax.lax.switch, jnp.int32(index), list(functions))  # one program
-        result = mo.minimize(f, 16, tolerance=1e-6)
+        result = mo.minimize(smooth_functions(seed)[name], 16, tolerance=1e-6)
         assert result.converged
         assert result.steps <= 150
 

@@ -40,19 +40,24 @@ def near_tie():
     return np.float32((basis * [0.2, 0.2, 0.8, 0.8]) @ basis.T + noise)
 
 
+EIGH = [("eigh", "auto"), ("eigh", "scan")]
+DEFAULT = [("auto", "auto"), ("auto", "scan")]
+
+
 @pytest.mark.parametrize(
-    "learner",
+    ("default", "ways"),
     [
-        *(kind(4, method=x) for kind in (mo.AdaHedge, mo.Optimistic) for x in ("auto", "eigh")),
-        mo.Tracking(4),
-        mo.Tracking(4, size=3, method="eigh"),  # each copy takes a million calls of LAPACK
+        (mo.AdaHedge(4), DEFAULT + EIGH),
+        (mo.Optimistic(4), DEFAULT + EIGH),
+        (mo.Tracking(4), DEFAULT),
+        (mo.Tracking(4, size=3), EIGH),  # each copy takes a million calls of LAPACK
     ],
-    ids=lambda learner: f"{type(learner).__name__}-{learner.method}",
+    ids=["AdaHedge", "Optimistic", "Tracking", "Tracking-eigh"],
 )
-def test_a_million_rounds_at_a_near_tie(learner, near_tie):
-    default = dataclasses.replace(learner, method="auto")
+def test_a_million_rounds_at_a_near_tie(default, ways, near_tie):
     exact = mo.run(default, near_tie, state=default.init("float64"))[0]
-    for solver in ("auto", "scan"):
+    for method, solver in ways:
+        learner = dataclasses.replace(default, method=method)
         state = mo.run(learner, near_tie, state=learner.init("float32"), solver=solver)[0]
         close(state.play, exact.play, 0.01)
         close(learner.bound(state), learner.bound(exact), 0, 0.12)

@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-from benchmarks import tomography
-
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it caps and reads Linux's memory")
 
 TOO_LARGE = """
@@ -28,6 +26,15 @@ for call in (
         print(error)
 """
 
+EIGHT_QUBITS = """
+import matrix_online as mo
+from benchmarks import timing, tomography
+
+_, bases, counts = tomography.experiment(8, "random")
+fit = mo.tomography.fit(tomography.as_dictionaries(bases, counts))
+print(fit.gap, fit.steps, timing.peak_so_far())
+"""
+
 
 def test_what_is_too_large_is_refused_before_memory_runs_out():
     output = subprocess.check_output([sys.executable, "-c", TOO_LARGE], text=True, timeout=120)
@@ -36,8 +43,9 @@ def test_what_is_too_large_is_refused_before_memory_runs_out():
 
 
 @pytest.mark.slow
-def test_eight_qubits_fit_in_bounded_memory():
-    row = tomography.first_fit(8, "random")
-    assert row["fit"]["gap"] <= 0.1
-    assert row["fit"]["steps"] <= 300
-    assert row["bytes"] < 1.5e9
+def test_eight_qubits_fit_in_bounded_memory(request):
+    command, root = [sys.executable, "-c", EIGHT_QUBITS], request.config.rootpath
+    gap, steps, peak = map(float, subprocess.check_output(command, cwd=root).split())
+    assert gap <= 0.1
+    assert steps <= 300
+    assert peak < 1.5e9
