@@ -95,20 +95,16 @@ def test_the_true_regret_is_under_the_regret_and_that_under_the_bound(dtype):
 
 
 @pytest.mark.slow
-def test_a_million_rounds_in_single_precision_with_a_gap_and_with_a_tie():
-    noise, learner = data.gaussian((10**6, 64)), mo.SketchedAdaHedge(64, size=8)
-    scales = (np.append([1, second], np.full(62, 0.15)) for second in (0.5, 1))
-    streams = np.stack([np.float32(data.unit(noise * x) @ data.unitary(64)) for x in scales])
-
-    def run(rows):
-        state, history = mo.run(learner, gains(rows[..., None]))
-        return history.loss, learner.regret(state), learner.bound(state)
-
-    results = jax.device_get(jax.jit(jax.vmap(run))(streams))  # in about the time of one
-    for rows, paid, regret, bound, most in zip(streams, *results, (25, 500), strict=True):
-        true = np.linalg.eigvalsh(np.float64(rows).T @ rows)[-1] + np.float64(paid).sum()
-        assert true <= regret <= min(true + 3, bound)
-        assert bound < most
+@pytest.mark.parametrize("second", [0.5, 1], ids=["a gap", "a tie"])
+def test_a_million_rounds_in_single_precision(second):
+    scales = np.append([1, second], np.full(62, 0.15))
+    rows = data.unit(data.gaussian((10**6, 64)) * scales) @ data.unitary(64)
+    rows, learner = np.float32(rows), mo.SketchedAdaHedge(64, size=8)
+    state, history = mo.run(learner, gains(rows[..., None]))
+    best = np.linalg.eigvalsh(np.float64(rows).T @ rows)[-1]
+    true = best + np.float64(history.loss).sum()
+    assert true <= learner.regret(state) <= min(true + 3, learner.bound(state))
+    assert learner.bound(state) < (25 if second < 1 else 500)
 
 
 def test_blocks_equal_steps_with_invalid_rounds_among_them():

@@ -27,9 +27,11 @@ for call in (
 """
 
 EIGHT_QUBITS = """
+import jax
 import matrix_online as mo
 from benchmarks import timing, tomography
 
+jax.config.update("jax_enable_compilation_cache", False)  # the peak includes compiling
 _, bases, counts = tomography.experiment(8, "random")
 fit = mo.tomography.fit(tomography.as_dictionaries(bases, counts))
 print(fit.gap, fit.steps, timing.peak_so_far())
