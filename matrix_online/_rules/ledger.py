@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 from matrix_online._backend.dtypes import real_dtype
 from matrix_online._backend.transforms import varying_like
 from matrix_online._core.state import saturating_add
-from matrix_online._linalg.sums import Sum
+from matrix_online._linalg.sums import Sum, running_count
 from matrix_online._rules.mixers import FixedShareMixer
 
 
@@ -93,7 +93,7 @@ class Ledger(NamedTuple):
             new = ledger.after(losses - mixed, size, rounds, old_bounds, bounds, spreads), bounds
             return optax.tree.where(is_valid, new, old), jnp.where(is_valid, mixed, 0)
 
-        counts = saturating_add(rounds, jnp.cumsum(valid, dtype=jnp.int32) - 1)
+        counts = saturating_add(rounds, running_count(valid) - 1)
         rows = valid, losses, loss_sizes, counts, new_bounds, spreads
         (ledger, _), paid = lax.scan(one_round, varying_like((self, old_bounds), losses), rows)
         return ledger, paid

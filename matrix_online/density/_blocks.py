@@ -22,13 +22,7 @@ from matrix_online._core.state import State, Update, saturating_add
 from matrix_online._linalg import arrays
 from matrix_online._linalg.gibbs import exact_gibbs_states
 from matrix_online._linalg.spectral import Spectrum
-from matrix_online._linalg.sums import (
-    Sum,
-    before_each_round,
-    discounted_totals,
-    running_sums,
-    scan_in_parallel,
-)
+from matrix_online._linalg.sums import Decay, Sum, before_each_round
 from matrix_online._linalg.tempered import Eigenbasis, Gibbs
 from matrix_online._rules.gaps import is_too_small
 from matrix_online._rules.ledger import discounts
@@ -88,9 +82,9 @@ def solve(
 ) -> Solution:
     """Plays the valid rounds. `plays` has the one that `rule` would give for each basis."""
     Rs = provisional_regrets(plays[-1], losses, valid)
-    decays = jnp.where(valid, jnp.asarray(1 if discount is None else discount, Rs.real.dtype), 1)
-    kept = before_each_round(jnp.ones_like(decays[0]), scan_in_parallel(jnp.multiply, decays))
-    added = discounted_totals(jnp.zeros_like(S.total), Rs, None if discount is None else decays)
+    factor = jnp.asarray(1 if discount is None else discount, Rs.real.dtype)
+    decay = Decay.of(discount, valid, Rs.dtype)
+    kept, added = decay.kept_before_each_round(), decay.running_sums(Rs)
     totals = jax.vmap(lambda kept, added: S.times(kept).plus(added))(kept, added)
     stacks = [totals] if hints is None else [totals, totals.plus(-arrays.centre(hints))]
     bases = tuple(map(jax.vmap(lambda A: Eigenbasis.of(A, method)), stacks))
@@ -103,23 +97,24 @@ def solve(
     old_Rs = jnp.stack([_turned(Rs, vectors) for vectors in old_vectors], 1)
 
     def one_round(old: Any, now: Any) -> tuple[Any, Any]:
-        (numbers, plays, offset), (bases, old_R, R, size, is_valid, decay) = old, now
+        (numbers, plays, offset), (bases, old_R, R, size, is_valid) = old, now
         gains = arrays.inner(plays, old_R)
         correction = -gains[-1]
         seen = Seen(bases, offset + correction, size, correction, R, gains)
         numbers, plays, record = rule(numbers, seen)
-        new = optax.tree.where(is_valid, (numbers, plays, decay * seen.offset), old)
+        new = optax.tree.where(is_valid, (numbers, plays, factor * seen.offset), old)
         return new, (correction, record)
 
     sizes = arrays.size_of(losses)
-    start = varying_like((numbers, plays, jnp.zeros_like(decays[0])), totals)
-    rows = bases, old_Rs, _turned(Rs, bases[0].vectors), sizes, valid, decays
+    start = varying_like((numbers, plays, jnp.zeros_like(factor)), totals)
+    rows = bases, old_Rs, _turned(Rs, bases[0].vectors), sizes, valid
     (numbers, _, offset), (corrections, records) = lax.scan(one_round, start, rows)
 
     last_bases = jax.tree.map(lambda x: x[last_valid[-1] - 1], bases)
-    last_bases = tuple(x._replace(unit=x.unit * decays[last_valid[-1] - 1]) for x in last_bases)
-    left = scan_in_parallel(jnp.multiply, decays, reverse=True)  # of each round, at the end
-    S = S.times(left[0]).plus(arrays.scale(left, arrays.shift(Rs, corrections)).sum(0))
+    last_bases = tuple(x._replace(unit=x.unit * factor) for x in last_bases)
+    left = factor * decay.over(decay.counts[-1] - decay.counts)  # of each round, at the end
+    added = arrays.scale(left, arrays.shift(Rs, corrections)).sum(0)
+    S = S.times(decay.over(decay.counts[-1])).plus(added)
     # A round that may underflow or overflow must be accepted or rejected on its own.
     extremes = [basis.unit[:, None] * basis.values for basis in bases]
     succeeded = ~is_too_small(sizes).any() & (unless_finite(extremes, numbers, S) == 0)
@@ -211,9 +206,9 @@ def hedge(learner: Hedge, state: State, matrices: Array, valid: Array) -> tuple[
     """The plays do not depend on multiples of I in S, so they are one batch of Gibbs states."""
     old, dtype = state.private, state.play.dtype
     regrets = provisional_regrets(state.play, matrices, valid)
-    totals = discounted_totals(old.regret.total, regrets, None)
+    decay = Decay.of(None, valid, dtype)
+    totals, counts = decay.totals(old.regret.total, regrets), decay.counts
     rate_after = jax.vmap(lambda rounds: learner._rate(rounds, dtype))
-    counts = running_sums(valid.astype(jnp.int32))
     exponents = arrays.scale(rate_after(saturating_add(state.rounds, counts)), totals)
     after = exact_gibbs_states(old.log_prior[None] + exponents, learner.method, is_block=True)
     plays = before_each_round(state.play, after)

@@ -17,7 +17,7 @@ from matrix_online._backend.transforms import varying_like
 from matrix_online._core.state import State, Update
 from matrix_online._linalg import arrays
 from matrix_online._linalg.gibbs import gibbs_states
-from matrix_online._linalg.sums import before_each_round, running_sums, scan_in_parallel, totals_of
+from matrix_online._linalg.sums import Decay, before_each_round, totals_of
 from matrix_online._rules.rates import Rates
 from matrix_online.density._losses import expected_loss
 from matrix_online.density._squint import SecondOrderState, Squint, Sums
@@ -44,12 +44,13 @@ def solve_by_sweeps(
     play, (sums, log_prior, _) = state.play, state.private
     mixture = Rates.of(learner.grid, play.dtype)
     rates, log_weights = mixture.eta, mixture.log_weights
-    decays = jnp.where(valid, jnp.asarray(learner.discount, rates.dtype), 1)
-    kept = scan_in_parallel(jnp.multiply, decays)  # the share of the old sums that is left
+    decay = Decay.of(learner.discount, valid, rates.dtype)
+    kept = decay.over(decay.counts)  # the share of the old sums that is left
+    added_shares = jnp.where(valid, jnp.asarray(learner.discount, rates.dtype), 0)
     first_guess = jax.vmap(expected_loss, (None, 0))(play, losses)
 
     def accumulate(per_round: Array) -> Array:
-        return running_sums(arrays.scale(valid, per_round), decays)
+        return decay.running_sums(arrays.scale(added_shares, per_round))
 
     def improve(paid: Array, rate_losses: Array, log_terms: Array) -> Array:
         """Better guesses from a scalar model, in which each rate keeps its Gibbs states.

@@ -18,7 +18,7 @@ from matrix_online._core.learner import fast_paths
 from matrix_online._core.state import Block, FastPaths, Kernel, State, Update, saturating_add
 from matrix_online._linalg.arrays import scale, square_product
 from matrix_online._linalg.singular import Svd, svd
-from matrix_online._linalg.sums import discounted_totals, scan_in_parallel
+from matrix_online._linalg.sums import Decay, scan_in_parallel
 from matrix_online._rules.ledger import discounts
 from matrix_online.rotations._adahedge import AdaHedge
 from matrix_online.rotations._base import MovingState, RotationState, Round, resting_play
@@ -83,8 +83,8 @@ def _block(learn: Learn, decompose: Decompose, copies: int = 1) -> Block:
 
 
 def _decomposed_sums(S: Array, terms: Array, valid: Array, discount: Scalar | None) -> Svd:
-    decays = None if discount is None else jnp.where(valid, jnp.asarray(discount, S.dtype), 1)
-    return jax.vmap(lambda total: svd(total, True))(discounted_totals(S, terms, decays))
+    totals = Decay.of(discount, valid, S.dtype).totals(S, terms)
+    return jax.vmap(lambda total: svd(total, True))(totals)
 
 
 def _frames(state: State, motions: Array | None, rounds: int) -> Array | None:
