@@ -8,17 +8,19 @@ and square the result back up. Each squaring divides by the trace, so nothing ov
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from matrix_online._backend.dtypes import epsilon
+from matrix_online._backend.transforms import varying_like
 from matrix_online._backend.tuning import UNROLLED_PRODUCT_UP_TO
 from matrix_online._linalg import arrays
 
 Product = Callable[[Array, Array], Array]
+Scaled = tuple[Array, Array]  # a power, and the logarithm of what it has been divided by
 
 
 def exponentiate(a: Array, *, unrolled: bool = False) -> tuple[Array, Array]:
@@ -33,7 +35,7 @@ def exponentiate(a: Array, *, unrolled: bool = False) -> tuple[Array, Array]:
     A = Centred.of(a, product)
     halvings, power = A.halved_exponential(A.size, product)
 
-    def square(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def square(_: Array, carry: Scaled) -> Scaled:
         power, log_scale = carry
         total = arrays.trace(power)
         return arrays.scale(1 / total**2, product(power, power)), 2 * (log_scale + jnp.log(total))
@@ -82,15 +84,29 @@ class Centred(NamedTuple):
         halvings, power = self.halved_exponential(self.size / temperature, product)
         # At trace sqrt(d), the top eigenvalue is within that factor of 1. Its 16th power then fits
         # float32 up to d = 2,048, and its 8th beyond.
-        between_scalings, log_scale = 3 if len(power) <= 2048 else 2, jnp.zeros_like(self.mean)
-        for step in range(_most_squarings(power.dtype)):
-            squared, log_squared = product(power, power), 2 * log_scale
-            if step % between_scalings == 0:
-                total = arrays.trace(power) / math.sqrt(len(power))
-                squared = arrays.scale(1 / total**2, squared)
-                log_squared = 2 * (log_scale + jnp.log(total))
-            power = jnp.where(step < halvings, squared, power)
-            log_scale = jnp.where(step < halvings, log_squared, log_scale)
+        between_scalings = 3 if len(power) <= 2048 else 2
+        groups, rest = divmod(_most_squarings(power.dtype), between_scalings)
+
+        def group(count: int, carry: Scaled, first: Any) -> tuple[Scaled, None]:
+            power, log_scale = carry
+            for step in range(count):
+                squared, log_squared = product(power, power), 2 * log_scale
+                if step == 0:
+                    total = arrays.trace(power) / math.sqrt(len(power))
+                    squared = arrays.scale(1 / total**2, squared)
+                    log_squared = 2 * (log_scale + jnp.log(total))
+                power = jnp.where(first + step < halvings, squared, power)
+                log_scale = jnp.where(first + step < halvings, log_squared, log_scale)
+            return (power, log_scale), None
+
+        firsts = between_scalings * np.arange(groups, dtype=np.int32)
+        start = varying_like((power, jnp.zeros_like(self.mean)), power)
+        loop = functools.partial(
+            lax.scan, functools.partial(group, between_scalings), start, firsts
+        )
+        # A CPU gains nothing from unrolling, and would compile for much longer.
+        carry, _ = lax.platform_dependent(cpu=loop, default=functools.partial(loop, unroll=True))
+        (power, log_scale), _ = group(rest, carry, groups * between_scalings)
         return arrays.unit_trace(power), log_scale + jnp.log(arrays.trace(power))
 
     def halved_exponential(self, strength: Array, product: Product) -> tuple[Array, Array]:
