@@ -130,7 +130,7 @@ class Learner(Pytree, abc.ABC):
         return Staged(self, self._losses.stage(losses, dtype))
 
     def _placed(self, state: State, losses: Loss) -> State:
-        """On the device: the state, split over a mesh as the coming rounds will leave it."""
+        """The state, split over a mesh as the coming rounds will leave it."""
         return state
 
     # What a final class supplies.

@@ -15,13 +15,13 @@ from matrix_online._backend.dtypes import real_dtype
 from matrix_online._backend.pace import Pace
 from matrix_online._backend.transforms import mesh_of
 from matrix_online._core.faults import Fault
-from matrix_online._core.learner import Staged
+from matrix_online._core.learner import Learner, Staged
 from matrix_online._core.state import Loss, Outcome, State
 from matrix_online._inputs.functions import compiled
 from matrix_online._runner.chunks import play_rounds
 from matrix_online._runner.plan import Job, Plan, choose
 from matrix_online._runner.results import History, InvalidLossError, history_of
-from matrix_online._runner.sources import Adversary
+from matrix_online._runner.sources import Adversary, Given
 from matrix_online._runner.stream import Stream, UnreadableChunk, length_of, padded_chunk
 
 _SPOILT = "the state is NaN, as an earlier run under jit, vmap or grad met an invalid round"
@@ -101,6 +101,8 @@ def _calls(job: Job, state: State, stream: Stream) -> Iterator[_Call]:
         for rounds in pace.chunks(range(length_of(items)), plan.least, plan.chunk, up_to_a_record):
             learner, chunk, offsets = padded_chunk(items, rounds.start, plan.chunk, on_cpu, stage)
             now = job if learner is job.learner else dataclasses.replace(job, learner=learner)
+            if played == 0 and isinstance(job.source, Given):
+                state = _placed(learner, state, chunk)
             play = functools.partial(_play, now, state, chunk, np.int32(played % every), plan=plan)
             # On an accelerator a full chunk gets a program of its own, which never waits for the
             # host to learn whether another round follows.
@@ -121,6 +123,15 @@ def _stage(job: Job, dtype: np.dtype, items: Loss) -> Staged:
     if is_ready and job.learner._losses.takes_gradients:
         return Staged(job.learner, items)
     return job.source.stage(job.learner, items, dtype)
+
+
+def _placed(learner: Learner, state: State, losses: Loss) -> State:
+    """On a mesh as each chunk will leave it, or the first would need a program of its own."""
+    for array in jax.tree.leaves(losses):
+        if isinstance(array, jax.Array) and isinstance(array.sharding, jax.NamedSharding):
+            with jax.set_mesh(array.sharding.mesh):
+                return learner._placed(state, losses)
+    return state
 
 
 @compiled

@@ -11,6 +11,7 @@ from jaxlib import _jax
 
 import matrix_online as mo
 from tests.support import data
+from tests.support.checking import compilations
 from tests.support.zoo import part
 
 COLLECTIVES = re.compile("all-reduce|all-gather|all-to-all|collective-|reduce-scatter")
@@ -52,7 +53,10 @@ def check_long_axis(axis_type):
     assert [name for _, name in found] == ["all-reduce"], found
     assert "0000" not in found[0][0]
     expected, history = run(X)
-    recorded = run(split, record=type(learner).bound, record_every=10)
+    with compilations() as programs:
+        recorded = run(split, record=type(learner).bound, record_every=10)
+    if axis_type == jax.sharding.AxisType.Explicit:  # the first chunk needs no program of its own
+        assert sum(program["fun_name"] == "jit(_play)" for program in programs) == 1
     for state, paid in (compiled(split), run(split), recorded):
         np.testing.assert_allclose(paid.loss, history.loss, atol=1e-3)
         np.testing.assert_allclose(learner.bound(state), learner.bound(expected), 1e-3)
