@@ -65,7 +65,9 @@ def one_more(state: Any, row: list[float], width: int) -> tuple[Any, np.ndarray]
 @functools.partial(jax.jit, static_argnums=0)
 def _scan_all(step: Step, state: Any, rows: Any) -> tuple[Any, Any]:
     def plain(state: Any, rows: Any) -> tuple[Any, Any]:
-        return lax.scan(functools.partial(step, Branches(are_packed=False)), state, rows)
+        # A gradient takes each step again, which is quicker than keeping its many small arrays.
+        one_row = functools.partial(step, Branches(are_packed=False))
+        return lax.scan(jax.checkpoint(one_row, prevent_cse=False), state, rows)
 
     def packed(state: Any, rows: Any) -> tuple[Any, Any]:
         def one_row(vectors: list[Array], row: Any) -> tuple[list[Array], Array]:
