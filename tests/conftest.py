@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import sys
@@ -6,6 +7,9 @@ import sys
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # They share a GPU too, if there is one, and JAX would give most of its memory to the first.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# With both cores busy, each thread that XLA wakes would interrupt a round. Linux can let it wait.
+with contextlib.suppress(AttributeError, OSError):
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 # Compiled programs are kept in the environment's folder, for all workers, subprocesses and runs.
 # None goes stale: its key is the whole program, which calls the kernel by name and holds no copy.

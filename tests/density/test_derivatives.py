@@ -61,7 +61,8 @@ def test_through_a_low_rank_factor(x64):
 def test_finite_in_float32_on_flat_and_rejected_rounds(kind):
     learner = kind(3)
     losses = np.float32([0 * np.eye(3), np.eye(3) / 2, np.full((3, 3), np.nan), np.diag([1, 0, 0])])
-    grad = jax.grad(lambda x: jax.lax.scan(learner.step, learner.init(), x)[0].play[0, 0])(losses)
+    gradient = jax.grad(lambda x: jax.lax.scan(learner.step, learner.init(), x)[0].play[0, 0])
+    grad = np.asarray(jax.jit(gradient)(losses))
     assert np.isfinite(grad).all()
     assert np.any(grad[3])
     assert not np.any(grad[2])

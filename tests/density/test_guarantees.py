@@ -20,6 +20,7 @@ pytestmark = [
 ]
 DIM, ROUNDS = 3, 300
 PRIOR = data.density(DIM, 5, is_complex=True)
+DEFAULT = {kind: kind(DIM) for kind in DENSITY_KINDS}
 COMPARATORS = np.array(
     [PRIOR, np.eye(DIM) / DIM, data.density(DIM, 1)]
     + [np.outer(v, v.conj()) for v in data.unit(data.gaussian((8, DIM), is_complex=True))]
@@ -35,7 +36,8 @@ def adversary(style, key, state):
     return jnp.where(style == 3, jnp.eye(DIM) - projector, projector)
 
 
-def play_every_style(learner, record):
+@functools.cache
+def play_every_style(learner):
     def one(style, seed):
         opponent = functools.partial(adversary, style)
         key = jax.random.key(seed)
@@ -44,6 +46,17 @@ def play_every_style(learner, record):
     history = jax.jit(jax.vmap(one))(jnp.arange(12) % 4, jnp.arange(12))
     assert history.valid.all()
     return jax.device_get(history.records)
+
+
+def record(learner, state):
+    """All that any test here reads, so that each learner is played once."""
+    found = {"regrets and bounds": regrets_and_bounds(learner, state)}
+    if type(learner) in (mo.Squint, mo.IProd) and learner.prior is None:
+        queries = learner.log_potential, learner.rate_weights, learner.variance, learner.bound
+        found["potential"] = [query(state) for query in queries]
+    if isinstance(learner, mo.SharedSquint):
+        found["clock"] = state.private.clock
+    return found
 
 
 def regrets_and_bounds(learner, state):
@@ -55,7 +68,7 @@ def regrets_and_bounds(learner, state):
 
 @pytest.mark.parametrize(
     "learner",
-    [kind(DIM) for kind in DENSITY_KINDS]
+    [*DEFAULT.values()]
     + [kind(DIM, prior=PRIOR, discount=0.9) for kind in (mo.Squint, mo.IProd)]
     + [
         mo.AdaHedge(DIM, prior=PRIOR),
@@ -64,7 +77,7 @@ def regrets_and_bounds(learner, state):
     ids=lambda learner: type(learner).__name__,
 )
 def test_regret_is_within_the_bound_at_all_times_for_any_comparator(learner):
-    regrets, bounds = np.moveaxis(play_every_style(learner, regrets_and_bounds), 2, 0)
+    regrets, bounds = np.moveaxis(play_every_style(learner)["regrets and bounds"], 2, 0)
     assert np.isfinite(bounds).all()
     assert (regrets <= bounds + 1e-12).all()
     assert (regrets[..., 0:1] >= regrets - 1e-12).all()  # None is the best comparator
@@ -72,11 +85,9 @@ def test_regret_is_within_the_bound_at_all_times_for_any_comparator(learner):
 
 @pytest.mark.parametrize("kind", [mo.Squint, mo.IProd])
 def test_the_potential_never_rises_and_the_closed_form_holds(kind):
-    learner = kind(DIM)
+    learner = DEFAULT[kind]
     close(learner.log_potential(learner.init()), 0, 1e-15)
-    potentials, weights, variances, bounds = play_every_style(
-        learner, lambda m, s: (m.log_potential(s), m.rate_weights(s), m.variance(s), m.bound(s))
-    )
+    potentials, weights, variances, bounds = play_every_style(learner)["potential"]
     assert np.diff(potentials, prepend=0).max() <= 1e-13  # eps times an exponent of some hundreds
     commuting = np.arange(len(potentials)) % 2 == 1
     assert potentials[~commuting, -1].max() < -1e-3
@@ -89,15 +100,15 @@ def test_the_potential_never_rises_and_the_closed_form_holds(kind):
 
 def test_hedge_stays_within_its_classic_bounds():
     limit = np.sqrt(ROUNDS / 2 * np.log(DIM))
-    tuned = play_every_style(mo.Hedge(DIM, horizon=ROUNDS), regrets_and_bounds)[:, -1, :, 0]
+    tuned = play_every_style(mo.Hedge(DIM, horizon=ROUNDS))["regrets and bounds"][:, -1, :, 0]
     assert limit / 2 < tuned[:, 0].max() <= limit
     assert tuned[:, 1].max() <= limit + 1e-12
-    anytime = play_every_style(mo.Hedge(DIM), regrets_and_bounds)[:, :, 1, 0]
+    anytime = play_every_style(DEFAULT[mo.Hedge])["regrets and bounds"][:, :, 1, 0]
     assert (anytime <= np.sqrt(np.arange(1, ROUNDS + 1) * np.log(DIM))).all()
 
 
 def test_the_shared_clock_moves_by_at_most_one():
-    clocks = play_every_style(mo.SharedSquint(DIM), lambda _, state: state.private.clock)
+    clocks = play_every_style(DEFAULT[mo.SharedSquint])["clock"]
     ticks = np.diff(clocks, prepend=0)
     assert ticks.min() >= -1e-10
     assert 0.1 < ticks.max() <= 1

@@ -89,23 +89,28 @@ def greedy(key, state):
     return x[regrets.argmax()], y[regrets.argmax()]
 
 
-@pytest.mark.lenient
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", ["mirror", "worst_case", "greedy"])
-@pytest.mark.further("name")
-def test_the_regret_is_under_the_bound_in_every_round(name, dtype):
+@jax.jit
+def regrets_and_bounds(which):
+    """One program serves every adversary."""
     learner = Quartic(3, horizon=T)
-    adversaries = {"worst_case": mo.rotations.worst_case(learner, T), "mirror": mirror}
+    adversaries = [mirror, mo.rotations.worst_case(learner, T), greedy]
     play = functools.partial(
         mo.simulate,
         learner,
-        adversaries.get(name, greedy),
+        functools.partial(jax.lax.switch, which, adversaries),
         rounds=7 * T,
         record=lambda learner, state: (learner.regret(state), learner.bound(state)),
     )
+    return jax.vmap(lambda key: play(key=key)[1].records)(jax.random.split(jax.random.key(0), 20))
+
+
+@pytest.mark.lenient
+@pytest.mark.parametrize(("which", "name"), [(0, "mirror"), (1, "worst_case"), (2, "greedy")])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
+def test_the_regret_is_under_the_bound_in_every_round(which, name, dtype):
     with jax.enable_x64(dtype == "float64"):
-        keys = jax.random.split(jax.random.key(0), 20)
-        regrets, bounds = jax.device_get(jax.vmap(lambda key: play(key=key)[1].records)(keys))
+        regrets, bounds = jax.device_get(regrets_and_bounds(which))
+    assert bounds.dtype == dtype
     assert (regrets <= bounds).all()
     expected = V * np.repeat(np.cumsum([1, 2**0.5, 2]), [T, 2 * T, 4 * T])
     close(bounds[0], expected, 1e-3)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 if __name__ == "__main__" and hasattr(os, "sched_setaffinity"):  # before XLA sizes its thread pool
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))  # threads interrupt, as for users
 
 import jax
 import numpy as np
