@@ -5,21 +5,26 @@ import sys
 
 # Two workers share two cores, and spinning BLAS threads would slow each several times over.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# They share a GPU too, if there is one, and JAX would give most of its memory to the first.
+# Compiling frees millions of small blocks, which glibc then merges more cheaply.
+os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.mxfast=0:glibc.malloc.hugetlb=1")
+# The workers share a GPU too, if there is one, and JAX would give most of it to the first.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # With both cores busy, each thread that XLA wakes would interrupt a round. Linux can let it wait.
 with contextlib.suppress(AttributeError, OSError):
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+# For the sharding tests. Subprocesses inherit it, as a stored program is for one count of devices.
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 
 # Compiled programs are kept in the environment's folder, for all workers, subprocesses and runs.
 # None goes stale: its key is the whole program, which calls the kernel by name and holds no copy.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(sys.prefix, "jax-cache"))
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+# Each operation is labelled with one line of source, not with the whole of pytest's stack.
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "1")
 
 import jax
 import pytest
 
-jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
 pytest.register_assert_rewrite("tests.support")
 
 

@@ -83,10 +83,11 @@ def test_a_wheel(python, git_url, tmp_path):
 
 
 @pytest.mark.installs
-def test_a_git_url_with_no_compiler(python, git_url, tmp_path):
+def test_a_git_url_with_no_compiler(python, git_url, tmp_path, monkeypatch):
     """The wheel above comes from the same URL, with a compiler."""
     rows = tmp_path / "rows.npy"  # too few for blocks, which take long to compile
     np.save(rows, np.random.default_rng(0).normal(size=(500, 3)) * [1, 10, 1])
+    monkeypatch.delenv("JAX_NUM_CPU_DEVICES")  # one device, as most users have
     install_and_do_each_job(python, git_url, rows, CXX=str(tmp_path / "missing"))
     assert "JAX only" in python("-m", "matrix_online", "--version")
     assert "Install a C++17 compiler" in python("-c", ASK_FOR_NATIVE, fails=True)

@@ -56,8 +56,6 @@ def in_one_jit(learners, batches):
 
 
 if __name__ == "__main__":
-    jax.config.update("jax_num_cpu_devices", 4)  # as in the tests, whose programs it then finds
-
     # Large enough that a batch of decompositions would be spread over the thread pool.
     in_threads("AdaHedge-8", mo.AdaHedge(8, method="eigh"), data.losses(2000, 8))
     in_threads("Squint-32", mo.Squint(32, method="eigh"), data.losses(20, 32))
