@@ -13,7 +13,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # $(call install,ENVIRONMENT,EXTRA) does nothing if that environment is up to date.
 # The project goes in by a pipe, because uv always rebuilds one that is named as an argument.
-install = echo "-e .[$(2)]" | $(UV) pip install --python $(1)/bin/python -r -
+# It builds only what this machine can run. `make test-package` builds all.
+install = echo "-e .[$(2)]" | SKBUILD_CMAKE_DEFINE=KERNEL_RUNNABLE_ONLY=ON \
+	$(UV) pip install --python $(1)/bin/python -r -
 
 jax_minor = $$($(1)/bin/python -c 'import jax; print(jax.__version_info__[1])')
 

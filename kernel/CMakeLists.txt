@@ -5,6 +5,7 @@ project(matrix_online_kernel LANGUAGES NONE)
 
 option(KERNEL_STRICT "Treat warnings as errors" OFF)
 option(KERNEL_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(KERNEL_RUNNABLE_ONLY "Leave out AVX-512 unless this machine runs it" OFF)
 
 # Without a suitable compiler the package still installs, and runs on JAX alone.
 include(CheckLanguage)
@@ -86,5 +87,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_OSX_ARCHITECTURES
     set(moves_512 -mmove-max=512 -mstore-max=512)
   endif()
   add_kernel(avx2 32 -mavx2 -mfma ${moves_256})
-  add_kernel(avx512 64 -mavx512f -mavx512dq -mfma ${moves_512})
+  if(KERNEL_RUNNABLE_ONLY)
+    include(CheckCXXSourceRuns)
+    check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("avx512f"); }]] RUNS_AVX512)
+  endif()
+  if(RUNS_AVX512 OR NOT KERNEL_RUNNABLE_ONLY)
+    add_kernel(avx512 64 -mavx512f -mavx512dq -mfma ${moves_512})
+  endif()
 endif()
