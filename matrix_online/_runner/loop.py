@@ -127,9 +127,9 @@ def _stage(job: Job, dtype: np.dtype, items: Loss) -> Staged:
 
 def _placed(learner: Learner, state: State, losses: Loss) -> State:
     """On a mesh as each chunk will leave it, or the first would need a program of its own."""
-    for array in jax.tree.leaves(losses):
-        if isinstance(array, jax.Array) and isinstance(array.sharding, jax.NamedSharding):
-            with jax.set_mesh(array.sharding.mesh):
+    for layout in (x.sharding for x in jax.tree.leaves(losses) if isinstance(x, jax.Array)):
+        if isinstance(layout, jax.NamedSharding) and isinstance(layout.mesh, jax.sharding.Mesh):
+            with jax.set_mesh(layout.mesh):
                 return learner._placed(state, losses)
     return state
 

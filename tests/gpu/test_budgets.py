@@ -20,7 +20,7 @@ from tests.support import h100
 pytestmark = [pytest.mark.gpu_compile, pytest.mark.lenient]
 LEARNERS = agreement.learners()
 ROUNDS = 4096
-MOST_LINES_OF_CODE = 130_000  # a program past this takes minutes to compile
+MOST_LINES_OF_CODE = 43_000  # of any program, since the time to compile grows with it
 
 
 class Budget(NamedTuple):
@@ -33,8 +33,8 @@ class Budget(NamedTuple):
 # launches and waits of one round of `lax.scan(learner.step, ...)`, and the memory of 100.
 # SketchedPCA waits to learn whether its buffer is full, and then whether a fold needs another pass.
 BUDGETS = {
-    "Squint": (Budget(570, 3, 330), Budget(49, 0, 1)),
-    "IProd": (Budget(640, 3, 330), Budget(65, 0, 1)),
+    "Squint": (Budget(240, 3, 330), Budget(49, 0, 1)),
+    "IProd": (Budget(305, 3, 330), Budget(65, 0, 1)),
     "Hedge": (Budget(180, 2, 40), Budget(50, 0, 1)),
     "AdaHedge": (Budget(50_000, 1, 45), Budget(38, 0, 1)),
     "SharedSquint": (Budget(110_000, 1, 49), Budget(61, 0, 1)),
@@ -44,7 +44,7 @@ BUDGETS = {
     "DampedSquint": (Budget(120_000, 0, 14), Budget(50, 0, 1)),
     "PlainProduct": (Budget(68_000, 0, 14), Budget(38, 0, 1)),
     "Sandwich": (Budget(100_000, 0, 14), Budget(50, 0, 1)),
-    "Squint, complex": (Budget(540, 3, 440), Budget(62, 0, 36)),
+    "Squint, complex": (Budget(240, 3, 440), Budget(62, 0, 36)),
     "AdaHedge, discount": (Budget(50_000, 1, 45), Budget(38, 0, 1)),
     "AdaHedge, d = 33": (Budget(50_000, 1, 190), Budget(166, 0, 2)),
     "Custom": (Budget(190_000, 0, 9), Budget(54, 0, 1)),
@@ -110,7 +110,7 @@ def test_a_full_chunk_of_large_matrices_never_waits():
 
 
 @pytest.mark.parametrize(
-    ("streams", "budget"), [(32, Budget(10_000, 100, 580)), (1024, Budget(110_000, 0, 4_800))]
+    ("streams", "budget"), [(32, Budget(5_800, 100, 580)), (1024, Budget(110_000, 0, 4_800))]
 )
 def test_a_wide_vmap_fits(streams, budget):
     """The input alone is 4 MiB a stream."""

@@ -48,7 +48,8 @@ def own_hedge(dim):
 
 @pytest.mark.parametrize("kind", [mo.SharedSquint, own_hedge])
 def test_a_learner_with_no_prior_trains(kind):
-    params, state = train(mo.as_optax(kind(3)), START, 2000)
+    opt = mo.as_optax(kind(3))
+    params, state = train(opt._replace(update=jax.jit(opt.update)), START, 2000)
     assert state.rejected == 0
     assert_density(params)
     assert distance(params) < distance(START) / 20
