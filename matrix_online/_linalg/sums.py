@@ -95,7 +95,8 @@ class Decay(NamedTuple):
         """The share that is left after so many valid rounds."""
         if self.discount is None:
             return jnp.ones_like(rounds, self.real)
-        return jnp.exp(rounds.astype(self.real) * jnp.log(jnp.asarray(self.discount, self.real)))
+        log_discount = jnp.log(jnp.asarray(self.discount, self.real))  # -inf if it is subnormal
+        return jnp.where(rounds > 0, jnp.exp(rounds.astype(self.real) * log_discount), 1)
 
     def kept_before_each_round(self) -> Array:
         """The share that is left of a sum from before the block."""

@@ -30,7 +30,7 @@ def test_on_each_platform_a_sum_shrinks_after_valid_rounds_only(platform, length
     def totals(discount, valid, terms):
         return Decay.of(discount, valid, terms.dtype).totals(first, terms)
 
-    for discount in (None, 1.0, 1 - 2.0**-12, 0.5, 2.0**-100):
+    for discount in (None, 1.0, 1 - 2.0**-12, 0.5, 2.0**-100, 2.0**-140):
         total, expected = np.float64(first), []
         for term in itertools.compress(terms, valid):
             expected.append(total + term)
