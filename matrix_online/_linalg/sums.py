@@ -91,11 +91,16 @@ class Decay(NamedTuple):
     def of(cls, discount: ArrayLike | None, valid: Array, dtype: DTypeLike) -> "Decay":
         return cls(discount, running_count(valid), real_dtype(dtype))
 
+    @property
+    def factor(self) -> Array:
+        """The share that one valid round leaves."""
+        return jnp.asarray(1 if self.discount is None else self.discount, self.real)
+
     def over(self, rounds: Array) -> Array:
         """The share that is left after so many valid rounds."""
         if self.discount is None:
             return jnp.ones_like(rounds, self.real)
-        log_discount = jnp.log(jnp.asarray(self.discount, self.real))  # -inf if it is subnormal
+        log_discount = jnp.log(self.factor)  # -inf if it is subnormal
         return jnp.where(rounds > 0, jnp.exp(rounds.astype(self.real) * log_discount), 1)
 
     def kept_before_each_round(self) -> Array:

@@ -82,7 +82,6 @@ def solve(
 ) -> Solution:
     """Plays the valid rounds. `plays` has the one that `rule` would give for each basis."""
     Rs = provisional_regrets(plays[-1], losses, valid)
-    factor = jnp.asarray(1 if discount is None else discount, Rs.real.dtype)
     decay = Decay.of(discount, valid, Rs.dtype)
     kept, added = decay.kept_before_each_round(), decay.running_sums(Rs)
     totals = jax.vmap(lambda kept, added: S.times(kept).plus(added))(kept, added)
@@ -102,17 +101,17 @@ def solve(
         correction = -gains[-1]
         seen = Seen(bases, offset + correction, size, correction, R, gains)
         numbers, plays, record = rule(numbers, seen)
-        new = optax.tree.where(is_valid, (numbers, plays, factor * seen.offset), old)
+        new = optax.tree.where(is_valid, (numbers, plays, decay.factor * seen.offset), old)
         return new, (correction, record)
 
     sizes = arrays.size_of(losses)
-    start = varying_like((numbers, plays, jnp.zeros_like(factor)), totals)
+    start = varying_like((numbers, plays, jnp.zeros_like(decay.factor)), totals)
     rows = bases, old_Rs, _turned(Rs, bases[0].vectors), sizes, valid
     (numbers, _, offset), (corrections, records) = lax.scan(one_round, start, rows)
 
     last_bases = jax.tree.map(lambda x: x[last_valid[-1] - 1], bases)
-    last_bases = tuple(x._replace(unit=x.unit * factor) for x in last_bases)
-    left = factor * decay.over(decay.counts[-1] - decay.counts)  # of each round, at the end
+    last_bases = tuple(x._replace(unit=x.unit * decay.factor) for x in last_bases)
+    left = decay.factor * decay.over(decay.counts[-1] - decay.counts)  # of each round, at the end
     added = arrays.scale(left, arrays.shift(Rs, corrections)).sum(0)
     S = S.times(decay.over(decay.counts[-1])).plus(added)
     # A round that may underflow or overflow must be accepted or rejected on its own.

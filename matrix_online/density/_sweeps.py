@@ -46,7 +46,7 @@ def solve_by_sweeps(
     rates, log_weights = mixture.eta, mixture.log_weights
     decay = Decay.of(learner.discount, valid, rates.dtype)
     kept = decay.over(decay.counts)  # the share of the old sums that is left
-    added_shares = jnp.where(valid, jnp.asarray(learner.discount, rates.dtype), 0)
+    added_shares = jnp.where(valid, decay.factor, 0)
     first_guess = jax.vmap(expected_loss, (None, 0))(play, losses)
 
     def accumulate(per_round: Array) -> Array:
