@@ -85,7 +85,7 @@ class InvalidLossError(ValueError):
         return type(self), self.args, vars(self) | {"remaining": None}
 
 
-Record = Callable[[Any, State], Any]
+Record = Callable[[Any, State], Any]  # not `Learner`, so that a user's may name one class
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

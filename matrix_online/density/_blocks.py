@@ -7,7 +7,7 @@ rule through the rounds. It keeps each play in the basis of its sum, so it takes
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -52,13 +52,15 @@ class Seen(NamedTuple):
         return found._replace(soft_maximum=found.soft_maximum + self.offset)
 
 
+Numbers = TypeVar("Numbers")  # what a learner keeps beside S, such as its `Tuning`
 # (the learner's numbers, the round) -> (the new numbers, a play in each basis, any record)
 # The last of those plays is the one that is played.
-Rule = Callable[[Any, Seen], tuple[Any, Array, Any]]
+Rule = Callable[[Numbers, Seen], tuple[Numbers, Array, Any]]
+Carry = tuple[Numbers, Array, Array]  # the numbers, the plays and the offset
 
 
-class Solution(NamedTuple):
-    numbers: Any
+class Solution(NamedTuple, Generic[Numbers]):
+    numbers: Numbers
     regret: Sum  # S
     last_bases: tuple[Eigenbasis, ...]
     offset: Array  # from those to S
@@ -70,8 +72,8 @@ class Solution(NamedTuple):
 
 
 def solve(
-    rule: Rule,
-    numbers: Any,
+    rule: Rule[Numbers],
+    numbers: Numbers,
     S: Sum,
     plays: Array,
     losses: Array,
@@ -79,7 +81,7 @@ def solve(
     method: Method,
     discount: Scalar | None = None,
     hints: Array | None = None,
-) -> Solution:
+) -> Solution[Numbers]:
     """Plays the valid rounds. `plays` has the one that `rule` would give for each basis."""
     Rs = provisional_regrets(plays[-1], losses, valid)
     decay = Decay.of(discount, valid, Rs.dtype)
@@ -95,7 +97,7 @@ def solve(
     old_vectors = [jnp.concatenate([identity[None], basis.vectors])[earlier] for basis in bases]
     old_Rs = jnp.stack([_turned(Rs, vectors) for vectors in old_vectors], 1)
 
-    def one_round(old: Any, now: Any) -> tuple[Any, Any]:
+    def one_round(old: Carry[Numbers], now: Any) -> tuple[Carry[Numbers], Any]:
         (numbers, plays, offset), (bases, old_R, R, size, is_valid) = old, now
         gains = arrays.inner(plays, old_R)
         correction = -gains[-1]
@@ -145,7 +147,7 @@ def _adahedge(
     W: Array,
     S: Sum,
     gaps: Tuning,
-) -> tuple[Array, Solution]:
+) -> tuple[Array, Solution[Tuning]]:
     def rule(gaps: Tuning, seen: Seen) -> tuple[Tuning, Array, Any]:
         gaps, gibbs = gaps.retuned(seen.gibbs, learner.dim, seen.loss_size, discount)
         return gaps, _once_started(gaps, gibbs.play[None]), (gaps, gibbs.spread)

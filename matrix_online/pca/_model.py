@@ -1,8 +1,11 @@
 """The classes that an `OnlinePCA` pickled by release 0.2 names. `_sklearn.pickles` reads them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from matrix_online._core.state import State
+from matrix_online.pca._base import PCALearner
 
 
 class Features(NamedTuple):
@@ -18,8 +21,8 @@ class Axes(NamedTuple):
 
 
 class Model:
-    learner: Any
-    state: Any
+    learner: PCALearner
+    state: State
     features: Features
     recent: np.ndarray | None
     previous: np.ndarray | None

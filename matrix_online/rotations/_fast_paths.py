@@ -31,6 +31,7 @@ from matrix_online.rotations._tracking import Tracking
 Learn = Callable[[RotationState, Round, Array, Svd], tuple[Array, RotationState, Array]]
 # (the sums, each round's M, which are valid) -> each round's SVD
 Decompose = Callable[[RotationState, Array, Array], Svd]
+Carry = tuple[Array, RotationState, Array]  # the play, the sums and the count of rounds
 
 
 _ONLY_IN_THREE = FastPaths(why_no_block="takes its rounds one by one, except for dim=3")
@@ -65,7 +66,7 @@ def _block(learn: Learn, decompose: Decompose, copies: int = 1) -> Block:
         rounds = jax.vmap(lambda pairs, F: Round.of(pairs, F, W, True))(losses, frames)
         parts = decompose(sums, scale(valid, rounds.M), valid)
 
-        def one_round(old: Any, now: Any) -> tuple[Any, Any]:
+        def one_round(old: Carry, now: tuple[Round, Svd, Array]) -> tuple[Carry, Any]:
             (W, sums, count), (seen, parts, is_valid) = old, now
             seen = seen.with_play(W)
             *new, fault = learn(sums, seen, count, parts)

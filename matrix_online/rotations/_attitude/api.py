@@ -120,7 +120,7 @@ def attitude(
     return _checked(state, quaternion)
 
 
-def _go_on_live(state: Any, gyr: Any, acc: Any, mag: Any, rate: Any, dt: Any) -> Attitude | None:
+def _go_on_live(state: object, gyr: Any, acc: Any, mag: Any, rate: Any, dt: Any) -> Attitude | None:
     """The short way, for one sample of plain numbers and a recent state. Otherwise None."""
     row: list[float] = []
     for reading in gyr, acc, (np.nan,) * 3 if mag is None else mag:
@@ -174,7 +174,7 @@ def _is_step(dt: Any) -> Any:
     return (dt > 0) & (dt < np.inf)
 
 
-def _read_state(state: Any) -> AttitudeState:
+def _read_state(state: object) -> AttitudeState:
     """It keeps its precision, so that a recording goes on as it began."""
     if isinstance(state, AttitudeState):
         state = state._asdict()

@@ -8,15 +8,18 @@ of a step goes in such a branch, which is always taken.
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from matrix_online.rotations._attitude.state import AttitudeState
+
 _SMALL = 128  # entries
 
-Stage = Callable[..., tuple[Any, Any]]  # from a state and more, to the next state and an output
+Carried = TypeVar("Carried", bound=NamedTuple)  # the state of a step: one array in each field
+Stage = Callable[..., tuple[Carried, Any]]  # from a state and more, to the next one and an output
 Group = tuple[tuple[str, tuple[int, ...]], ...]  # the name and shape of each field in a vector
 
 
@@ -25,15 +28,17 @@ class Branches(NamedTuple):
 
     are_packed: bool
 
-    def small(self, stage: Stage, state: Any, *args: Any) -> tuple[Any, Any]:
+    def small(self, stage: Stage, state: AttitudeState, *args: Any) -> tuple[AttitudeState, Any]:
         """`stage(state, *args)`, which has only small arrays."""
         return self.if_due(state.rows >= 0, stage, state, *args)
 
-    def few(self, stage: Stage, state: Any, *args: Any) -> tuple[Any, Any]:
+    def few(self, stage: Stage, state: AttitudeState, *args: Any) -> tuple[AttitudeState, Any]:
         """`stage(state, *args)`, which has few operations or branches."""
         return self.small(stage, state, *args) if self.are_packed else stage(state, *args)
 
-    def if_due(self, is_due: Array, stage: Stage, state: Any, *args: Any) -> tuple[Any, Any]:
+    def if_due(
+        self, is_due: Array, stage: Stage[Carried], state: Carried, *args: Any
+    ) -> tuple[Carried, Any]:
         """`stage(state, *args)`, or else the state as it is, and zeros."""
         groups = groups_of(state, _SMALL if self.are_packed else 0)
 
@@ -52,7 +57,7 @@ class Branches(NamedTuple):
         return with_vectors(state, [groups[i] for i in changed], changed.values()), output
 
 
-def groups_of(state: Any, most: int = _SMALL) -> list[Group]:
+def groups_of(state: NamedTuple, most: int = _SMALL) -> list[Group]:
     """Runs of fields of one dtype that together are still small. A copy of each would cost more."""
     groups: list[Group] = []
     size, dtype = most, None
@@ -65,13 +70,13 @@ def groups_of(state: Any, most: int = _SMALL) -> list[Group]:
     return groups
 
 
-def vectors_of(state: Any, groups: list[Group]) -> list[Array]:
+def vectors_of(state: NamedTuple, groups: list[Group]) -> list[Array]:
     """A field that is alone in its group stays as it is."""
     fields = ([getattr(state, name) for name, _ in group] for group in groups)
     return [_joined(*some) if len(some) > 1 else some[0] for some in fields]
 
 
-def with_vectors(state: Any, groups: list[Group], vectors: Iterable[Array]) -> Any:
+def with_vectors(state: Carried, groups: list[Group], vectors: Iterable[Array]) -> Carried:
     fields: dict[str, Array] = {}
     for group, vector in zip(groups, vectors, strict=True):
         fields |= _split(group, vector) if len(group) > 1 else {group[0][0]: vector}

@@ -7,7 +7,7 @@ import operator
 import struct
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,21 +17,31 @@ from jax import Array, lax
 from matrix_online._backend.transforms import counting_vmap, differentiated_as, varying_like
 from matrix_online._backend.tuning import default_platform
 from matrix_online._inputs.containers import unmasked
-from matrix_online.rotations._attitude.branches import Branches, groups_of, vectors_of, with_vectors
+from matrix_online.rotations._attitude.branches import (
+    Branches,
+    Carried,
+    groups_of,
+    vectors_of,
+    with_vectors,
+)
+from matrix_online.rotations._attitude.state import AttitudeState
 
 CHUNK = 128  # rows: the cost of a call is small beside them, and padding one sample is cheap
 
-Step = Callable[[Branches, Any, Any], tuple[Any, Array]]  # a state and a row are NamedTuples
+Columns = TypeVar("Columns", bound=NamedTuple)  # of one row, or of many
+Step = Callable[[Branches, Carried, Columns], tuple[Carried, Array]]
 _PACKED = Branches(are_packed=True)
 _WORD = np.dtype(np.uint32)
 
 _programs: dict[tuple[Step, np.dtype], "_Program"] = {}
 # The latest states that a program has returned, by their id, with the bytes that hold each.
-_made: OrderedDict[int, tuple[Any, "_Program", bytearray]] = OrderedDict()
+_made: OrderedDict[int, tuple[NamedTuple, "_Program", bytearray]] = OrderedDict()
 _MOST_MADE = 64  # two for each of the sensors that take turns
 
 
-def scan(step: Step, state: Any, rows: Any, width: int) -> tuple[Any, Any]:
+def scan(
+    step: Step[Carried, Columns], state: Carried, rows: Columns, width: int
+) -> tuple[Carried, Any]:
     """`lax.scan` over a NamedTuple of columns. It keeps the first `width` entries of each output.
 
     NumPy rows are cast to the dtype of the state's first field, and give NumPy results. One program
@@ -46,7 +56,9 @@ def scan(step: Step, state: Any, rows: Any, width: int) -> tuple[Any, Any]:
     return _programs[key].run(state, rows, width)
 
 
-def one_more(state: Any, row: list[float], width: int) -> tuple[Any, np.ndarray] | None:
+def one_more(
+    state: object, row: list[float], width: int
+) -> tuple[AttitudeState, np.ndarray] | None:
     """The next state and the output, from the numbers of one row. The state needs no checks.
 
     None, unless the state is one of the latest that `scan` or this function has returned. It avoids
@@ -63,14 +75,14 @@ def one_more(state: Any, row: list[float], width: int) -> tuple[Any, np.ndarray]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _scan_all(step: Step, state: Any, rows: Any) -> tuple[Any, Any]:
-    def plain(state: Any, rows: Any) -> tuple[Any, Any]:
+def _scan_all(step: Step, state: Carried, rows: Columns) -> tuple[Carried, Array]:
+    def plain(state: Carried, rows: Columns) -> tuple[Carried, Array]:
         # A gradient takes each step again, which is quicker than keeping its many small arrays.
         one_row = functools.partial(step, Branches(are_packed=False))
         return lax.scan(jax.checkpoint(one_row, prevent_cse=False), state, rows)
 
-    def packed(state: Any, rows: Any) -> tuple[Any, Any]:
-        def one_row(vectors: list[Array], row: Any) -> tuple[list[Array], Array]:
+    def packed(state: Carried, rows: Columns) -> tuple[Carried, Array]:
+        def one_row(vectors: list[Array], row: Columns) -> tuple[list[Array], Array]:
             new, output = step(_PACKED, with_vectors(state, groups, vectors), row)
             return vectors_of(new, groups), output
 
@@ -91,13 +103,13 @@ def _on_a_cpu(program: Callable[..., Array]) -> Callable[..., Array]:
     return program
 
 
-class _Program:
+class _Program(Generic[Carried, Columns]):
     """A chunk of steps, from one array to another, since a call pays for each array that it moves.
 
     Both hold the bytes of the state. Then come the count and the rows, or the outputs.
     """
 
-    def __init__(self, step: Step, state: Any, rows: Any) -> None:
+    def __init__(self, step: Step[Carried, Columns], state: Carried, rows: Columns) -> None:
         self.dtype, self._like = state[0].dtype, jax.eval_shape(lambda: state)
         self._step = jax.jit(functools.partial(step, _PACKED), inline=True)
         self._record = np.dtype([(name, x.dtype, x.shape) for name, x in state._asdict().items()])
@@ -111,7 +123,7 @@ class _Program:
         self._compiled = _on_a_cpu(jax.jit(self._steps))
 
     @np.errstate(over="ignore")  # a reading that overflows is infinite, and so missing
-    def run(self, state: Any, rows: Any, width: int) -> tuple[Any, np.ndarray]:
+    def run(self, state: Carried, rows: Columns, width: int) -> tuple[Carried, np.ndarray]:
         results = np.empty((len(rows[0]), width), self.dtype)
         found = bytearray().join(np.asarray(x).tobytes() for x in state)
         for start in range(0, len(results) or 1, CHUNK):
@@ -128,7 +140,7 @@ class _Program:
         words = np.frombuffer(self._input.pack(state, count, rows), _WORD)
         return bytearray(np.asarray(self._compiled(words)))
 
-    def state_in(self, found: bytearray) -> Any:
+    def state_in(self, found: bytearray) -> Carried:
         """Its fields are views of these bytes."""
         record = np.ndarray((), self._record, found)
         state = self._like._make(self._fields_of(record))
@@ -146,7 +158,7 @@ class _Program:
         groups = groups_of(self._like)
         like = jax.eval_shape(lambda state: vectors_of(state, groups), self._like)
 
-        def step(state: Any, entries: Array) -> tuple[Any, Array]:
+        def step(state: Carried, entries: Array) -> tuple[Carried, Array]:
             return self._step(state, self._columns._make(entries[x] for x in self._columns))
 
         def body(index: Array, carry: tuple[list[Array], Array]) -> tuple[list[Array], Array]:
