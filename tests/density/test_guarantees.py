@@ -98,6 +98,7 @@ def test_the_potential_never_rises_and_the_closed_form_holds(kind):
     assert (bounds <= 2.122 * np.sqrt(variances * c) + 2 * c).all()
 
 
+@pytest.mark.slow
 def test_hedge_stays_within_its_classic_bounds():
     limit = np.sqrt(ROUNDS / 2 * np.log(DIM))
     tuned = play_every_style(mo.Hedge(DIM, horizon=ROUNDS))["regrets and bounds"][:, -1, :, 0]
@@ -107,6 +108,7 @@ def test_hedge_stays_within_its_classic_bounds():
     assert (anytime <= np.sqrt(np.arange(1, ROUNDS + 1) * np.log(DIM))).all()
 
 
+@pytest.mark.slow
 def test_the_shared_clock_moves_by_at_most_one():
     clocks = play_every_style(DEFAULT[mo.SharedSquint])["clock"]
     ticks = np.diff(clocks, prepend=0)

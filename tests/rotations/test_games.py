@@ -113,6 +113,7 @@ def test_the_anytime_rule_survives_the_stream_that_beats_the_naive_one(x64):
     assert learner.regret(state) <= np.sqrt(2 * 1040)
 
 
+@pytest.mark.slow
 def test_a_deterministic_learner_can_be_made_to_lose_every_round():
     learner = R.LieGradient(3, learning_rate=0.1)
     assert curves(learner, ROUNDS)[0][1, -1] >= ROUNDS

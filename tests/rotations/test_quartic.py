@@ -106,7 +106,8 @@ def regrets_and_bounds(which):
 
 @pytest.mark.lenient
 @pytest.mark.parametrize(("which", "name"), [(0, "mirror"), (1, "worst_case"), (2, "greedy")])
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.slow
 def test_the_regret_is_under_the_bound_in_every_round(which, name, dtype):
     with jax.enable_x64(dtype == "float64"):
         regrets, bounds = jax.device_get(regrets_and_bounds(which))

@@ -77,6 +77,7 @@ def test_adahedge_keeps_its_bound_for_any_discount_and_weights():
 
 
 @pytest.mark.parametrize(("kind", "dim"), [(R.Squint, 3), (R.IProd, 2)])
+@pytest.mark.slow
 def test_the_mixtures_keep_their_bound_for_any_grid_discount_and_weights(kind, dim):
     for seed in range(12):
         rng = np.random.default_rng(seed)
@@ -101,6 +102,7 @@ def test_the_least_gain_is_minus_the_best_gain_of_the_opposite(dim):
         close(_least_gain(values), -best_gain(-np.diag(values)))
 
 
+@pytest.mark.slow
 def test_tracking_keeps_its_bounds_on_every_interval_and_for_switches():
     learner, (starts, ends) = R.Tracking(3, size=5), np.triu_indices(ROUNDS, 1)
 
